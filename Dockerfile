@@ -7,7 +7,6 @@ USER root
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY app app
-COPY cli cli
 COPY migrations migrations
 COPY workers workers
 RUN python3 -m venv /opt/oomedic \
