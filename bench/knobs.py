@@ -24,7 +24,7 @@ from oomedic.knobs._repository import Repository, is_test_module, python_files
 from oomedic.knobs._trace.fixtures import tests_in
 from oomedic.knobs._trace.frames import Trace
 from oomedic.knobs.knob import Knobs
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 LIMIT_SECONDS = 2.0

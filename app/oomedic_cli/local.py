@@ -10,15 +10,15 @@ import typer
 
 from oomedic.config import FILE_NAME, Config, load_config
 from oomedic.errors import InputError
-from oomedic.job import Job
 from oomedic.knobs import locate_test
-from oomedic.nodeid import NodeId
+from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
+from oomedic.records.result import HTML_FILE, MARKDOWN_FILE, PATCH_FILE, Result, Verification
+from oomedic.records.trial import Trial
 from oomedic.report import headline
 from oomedic.report.wording import PURPOSES, duration, outcome_text, settings_text
-from oomedic.result import HTML_FILE, MARKDOWN_FILE, PATCH_FILE, Result, Verification
 from oomedic.sizes import format_size, parse_size
 from oomedic.tree import Tree
-from oomedic.trial import Trial
 from oomedic_cli.output import out, print_json, progress
 from oomedic_cli.pasted_id import read_test
 from oomedic_worker.checkout import git, top_level

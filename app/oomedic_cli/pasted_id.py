@@ -3,7 +3,7 @@
 from oomedic.config import Config
 from oomedic.errors import InputError
 from oomedic.knobs import locate_test
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from oomedic.config import load_config
 from oomedic.errors import InputError, OomedicError
 from oomedic.logs import scan
-from oomedic.model import explain
+from oomedic.records.model import explain
 from oomedic.tree import Tree
 from oomedic_cli.output import progress
 from oomedic_service.ci.events import repository_of

@@ -1,7 +1,7 @@
 import pytest
 
 from oomedic.errors import InputError
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 
 
 def test_parameters_may_hold_anything():

@@ -1,6 +1,6 @@
 """The base moves, and a person pushes, at the worst moments."""
 
-from oomedic.result import read_result
+from oomedic.records.result import read_result
 from oomedic_cli.demo.sample import GREEDY_TEST
 from oomedic_service.store.models import Bug
 from support.intake import failure_log

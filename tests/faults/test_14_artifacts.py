@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from oomedic.result import read_result
+from oomedic.records.result import read_result
 from oomedic.sizes import MIB
 from oomedic_cli.demo.sample import GREEDY_TEST
 from oomedic_service.github.workflow import ARTIFACT_NAME, WORKFLOW_PATH, render_workflow

@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from oomedic.job import Job
-from oomedic.result import read_result
+from oomedic.records.job import Job
+from oomedic.records.result import read_result
 from oomedic_cli.demo.sample import GREEDY_TEST
 from oomedic_service.github.workflow import ARTIFACT_NAME, WORKFLOW_PATH, render_workflow
 from oomedic_service.store.evidence import read_evidence

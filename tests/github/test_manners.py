@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from oomedic.config import parse_config
 from oomedic.config.pull_requests import PullRequests
 from oomedic.errors import InputError
-from oomedic.result import read_result
+from oomedic.records.result import read_result
 from oomedic_cli.demo.sample import GREEDY_TEST
 from oomedic_service.github import manners, wording
 from oomedic_service.triage import actions

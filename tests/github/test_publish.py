@@ -1,8 +1,8 @@
 import json
 import re
 
-from oomedic.remedy import Remedy
-from oomedic.result import read_result
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import read_result
 from oomedic_cli.demo.sample import GREEDY_TEST, LEAKING_TEST
 from oomedic_service.store.evidence import read_evidence
 from oomedic_service.store.models import Investigation

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from oomedic.config import load_config
 from oomedic.errors import InputError
-from oomedic.job import Job
-from oomedic.result import read_result
+from oomedic.records.job import Job
+from oomedic.records.result import read_result
 from oomedic.sizes import GIB, MIB
 from oomedic.tree import Tree
 from oomedic_worker.actions.unpacking import unpack

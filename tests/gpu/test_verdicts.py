@@ -8,7 +8,7 @@ pytestmark = pytest.mark.gpu
 def repair(project, runner, name):
     for library in ("libcst", "ruamel.yaml", "jinja2"):
         pytest.importorskip(library, reason=f"a whole investigation needs {library}")
-    from oomedic.job import Job
+    from oomedic.records.job import Job
     from oomedic_worker.investigation import investigate
 
     commit_all(project.path)

@@ -1,6 +1,6 @@
 import pytest
 
-from oomedic.result import read_result
+from oomedic.records.result import read_result
 from support.pocket_project import LONG, TESTS, WAIVES
 
 

@@ -5,7 +5,7 @@ import pytest
 from oomedic.config import Config, parse_config
 from oomedic.errors import InputError
 from oomedic.knobs import detect_engine, find_knobs, locate_test, set_knobs
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from support.knob_repository import at, changed_lines, repository, run_pytest, write, written
 
 

@@ -3,7 +3,7 @@ import pytest
 from oomedic.config import Config
 from oomedic.errors import InputError
 from oomedic.knobs import set_knobs
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 SOURCE = """\

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from oomedic.result import read_result
+from oomedic.records.result import read_result
 from oomedic.sizes import MIB
 from oomedic_worker.runner import Runner
 from support.gpu_standin import standin_gpus

@@ -4,11 +4,11 @@ from typing import get_args
 import pytest
 
 from oomedic.knobs.knob import Change, Knob
-from oomedic.remedy import Remedy
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import Culprit, Judgement, Shift, Verdict, Verification
+from oomedic.records.trial import CaseRun
 from oomedic.report import Links, answer, render_markdown, render_verification, summary
-from oomedic.result import Culprit, Judgement, Shift, Verdict, Verification
 from oomedic.sizes import GIB
-from oomedic.trial import CaseRun
 from oomedic.waivers.waiver import KeptWaiver, Lifted
 from support.reports import CACHE, FRACTION, GREEN, TIP, leak, on_github, trial, tuning
 

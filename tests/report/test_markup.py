@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from oomedic.knobs.knob import Change, Refusal
 from oomedic.memory.record import Device
+from oomedic.records.result import Check, Culprit, Shift
 from oomedic.report import Links, code, escape, fence, link, render_html, render_markdown, summary
-from oomedic.result import Check, Culprit, Shift
 from oomedic.waivers.waiver import KeptWaiver, Lifted, Waiver
 from support.reports import CACHE, TEST, Page, leak, on_github
 

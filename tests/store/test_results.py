@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from oomedic.result import Result
-from oomedic.trial import Trial
+from oomedic.records.result import Result
+from oomedic.records.trial import Trial
 from oomedic_service.store import evidence
 from oomedic_service.store.evidence import read_evidence
 from oomedic_service.store.models import Evidence, Investigation, InvestigationState, TrialRow, Work

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from fastapi.testclient import TestClient
 
-from oomedic.job import Job
+from oomedic.records.job import Job
 from oomedic.report import render_files
 from oomedic.sizes import GIB
 from oomedic_service.store.columns import now

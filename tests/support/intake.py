@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from fastapi.testclient import TestClient
 
-from oomedic.remedy import Remedy
-from oomedic.result import Result, Verification
-from oomedic.trial import Trial
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import Result, Verification
+from oomedic.records.trial import Trial
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import (
     Bug,

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from oomedic.config import load_config
 from oomedic.knobs import find_knobs, set_knobs
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 HEADER = """\

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from textwrap import dedent
 
-from oomedic.job import Job
+from oomedic.records.job import Job
 from oomedic_cli.demo.sample import MEMORY_LIMIT_BYTES, PLATFORM, build_sample, own_environment
 from oomedic_worker.checkout import git
 from oomedic_worker.investigation import investigate

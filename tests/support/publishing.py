@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oomedic.config import FILE_NAME
-from oomedic.job import Job
-from oomedic.result import PATCH_FILE, RESULT_FILE, read_result
+from oomedic.records.job import Job
+from oomedic.records.result import PATCH_FILE, RESULT_FILE, read_result
 from oomedic_cli.demo.sample import GREEDY_TEST, MEMORY_LIMIT_BYTES, PLATFORM, build_sample
 from oomedic_service.store.models import Bug, Investigation, InvestigationState, Work
 from oomedic_service.store.results import store_result

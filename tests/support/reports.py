@@ -8,9 +8,9 @@ from cmarkgfm.cmark import Options
 from oomedic.knobs.knob import Change, Knob
 from oomedic.memory.engine import EngineReport
 from oomedic.memory.record import Device, Frame, MemoryRecord, Sample, Site
-from oomedic.result import Check, Culprit, Result, Shift
+from oomedic.records.result import Check, Culprit, Result, Shift
+from oomedic.records.trial import Trial
 from oomedic.sizes import GIB
-from oomedic.trial import Trial
 from oomedic.waivers.waiver import Lifted, Waiver
 
 TIP, GREEN = "a" * 40, "b" * 40

@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from oomedic.job import Job
+from oomedic.records.job import Job
 from oomedic_service.store.leases import claim_work
 from oomedic_service.store.models import Bug, Investigation, Repository, Work
 from oomedic_service.store.work import enqueue, runner_queue

@@ -3,7 +3,7 @@
 import textwrap
 
 from oomedic.config import Config
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers import lift_waivers
 

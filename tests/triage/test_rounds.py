@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from oomedic.remedy import Remedy
+from oomedic.records.remedy import Remedy
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Bug, Investigation, RunnerRow
 from oomedic_service.triage import rounds

@@ -2,7 +2,7 @@ from datetime import timedelta
 from html import unescape
 from urllib.parse import quote
 
-from oomedic.result import Verification
+from oomedic.records.result import Verification
 from oomedic_service.context import Context
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Repository, Work

@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy.orm import Session
 
 from oomedic.errors import InputError
-from oomedic.job import Job
+from oomedic.records.job import Job
 from oomedic_service.store import results
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import BugState, Event, Investigation, InvestigationState

@@ -10,9 +10,9 @@ from sqlalchemy import func, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from oomedic.errors import InputError, OomedicError
-from oomedic.job import Job
+from oomedic.records.job import Job
+from oomedic.records.trial import Trial
 from oomedic.redaction import redact
-from oomedic.trial import Trial
 from oomedic_service.context import Context
 from oomedic_service.store import results
 from oomedic_service.store.evidence import store_folder

@@ -13,14 +13,14 @@ from oomedic.diagnosis.repair import diagnose
 from oomedic.diagnosis.residue import MOST_REPLAYED
 from oomedic.diagnosis.verification import review_fix
 from oomedic.errors import InputError
-from oomedic.job import Job
-from oomedic.nodeid import NodeId
-from oomedic.remedy import Remedy
+from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import PATCH_FILE, RESULT_FILE, Result, Verification
+from oomedic.records.trial import Trial
 from oomedic.report import render_files
-from oomedic.result import PATCH_FILE, RESULT_FILE, Result, Verification
 from oomedic.sizes import exact_size
 from oomedic.tree import Tree
-from oomedic.trial import Trial
 from oomedic_worker.checkout import is_ancestor, resolve
 from oomedic_worker.copies import open_copies
 from oomedic_worker.journal import open_journal, write_atomically

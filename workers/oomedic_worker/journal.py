@@ -15,10 +15,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from oomedic.errors import InputError
-from oomedic.model import Model
+from oomedic.records.model import Model
+from oomedic.records.result import HTML_FILE, MARKDOWN_FILE, PATCH_FILE, RESULT_FILE
+from oomedic.records.trial import Trial, trial_folder
 from oomedic.report import SNAPSHOT_FILE
-from oomedic.result import HTML_FILE, MARKDOWN_FILE, PATCH_FILE, RESULT_FILE
-from oomedic.trial import Trial, trial_folder
 
 _MARK = ".oomedic-journal"
 _ENTRY = "trial.json"

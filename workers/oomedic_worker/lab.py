@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from oomedic.config import Config
 from oomedic.diagnosis.lab import BudgetSpent, Commit, Thresholds
 from oomedic.errors import InputError
-from oomedic.job import Job
 from oomedic.knobs import find_knobs
 from oomedic.knobs.knob import Knobs
-from oomedic.nodeid import NodeId
-from oomedic.remedy import Applied, Remedy, apply_remedy
+from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
+from oomedic.records.remedy import Applied, Remedy, apply_remedy
+from oomedic.records.trial import Observation, Purpose, Trial
 from oomedic.tree import Tree
-from oomedic.trial import Observation, Purpose, Trial
 from oomedic.waivers import lift_waivers
 from oomedic_worker.checkout import git
 from oomedic_worker.copies import Copies

@@ -1,6 +1,6 @@
 """A runner: the machine's side of an investigation, which no repository can change."""
 
-from oomedic.model import Model
+from oomedic.records.model import Model
 
 
 class Runner(Model):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from oomedic.errors import OomedicError
-from oomedic.model import Model
+from oomedic.records.model import Model
 from oomedic.waivers.waiver import Waiver
 from oomedic_worker.checkout import git
 

@@ -16,8 +16,8 @@ from oomedic.config.service import Platform, Service
 from oomedic.config.trials import Tests
 from oomedic.config.waivers import Waivers
 from oomedic.errors import InputError
-from oomedic.model import explain
-from oomedic.nodeid import NodeId
+from oomedic.records.model import explain
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 FILE_NAME = ".oomedic.toml"

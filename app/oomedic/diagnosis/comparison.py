@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from oomedic.diagnosis.stack_shifts import shifts_between
 from oomedic.memory.blame import Blame
 from oomedic.memory.record import Frame, MemoryRecord
-from oomedic.result import Shift
+from oomedic.records.result import Shift
+from oomedic.records.trial import Trial
 from oomedic.search import Reading
-from oomedic.trial import Trial
 
 _MOST_SHIFTS = 5
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from oomedic.remedy import Remedy
-from oomedic.result import CURES, Check, CheckName, Culprit, Shift, Verdict
-from oomedic.trial import Trial
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import CURES, Check, CheckName, Culprit, Shift, Verdict
+from oomedic.records.trial import Trial
 
 
 @dataclass

@@ -3,11 +3,11 @@
 from oomedic.diagnosis.lab import Lab, tell
 from oomedic.diagnosis.tuning import confirm
 from oomedic.errors import InputError
-from oomedic.remedy import EXPANDABLE_SEGMENTS, Remedy
-from oomedic.result import Check, CheckState
+from oomedic.records.remedy import EXPANDABLE_SEGMENTS, Remedy
+from oomedic.records.result import Check, CheckState
+from oomedic.records.trial import Trial
 from oomedic.search import Reading
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 
 
 def check_fragmentation(

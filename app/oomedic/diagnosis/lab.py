@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from oomedic.knobs.knob import Knobs
-from oomedic.remedy import Applied, Remedy
-from oomedic.trial import Purpose, Trial
+from oomedic.records.remedy import Applied, Remedy
+from oomedic.records.trial import Purpose, Trial
 
 
 class BudgetSpent(Exception):

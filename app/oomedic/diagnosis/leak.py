@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from oomedic.diagnosis.comparison import place
 from oomedic.memory.growth import Growth, measure_growth
-from oomedic.result import Check, CheckState, Shift
+from oomedic.records.result import Check, CheckState, Shift
+from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 
 _MOST_SHIFTS = 5
 

@@ -14,10 +14,10 @@ from oomedic.diagnosis.comparison import (
 )
 from oomedic.diagnosis.lab import BudgetSpent, Commit, Lab, at_same_settings, ran_out, tell
 from oomedic.errors import InputError
-from oomedic.remedy import Remedy
-from oomedic.result import Check, CheckState, Shift
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import Check, CheckState, Shift
+from oomedic.records.trial import Purpose, Trial
 from oomedic.sizes import format_size
-from oomedic.trial import Purpose, Trial
 
 # How much likelier a commit is to be the culprit if it touches the file that grew, and how much
 # less likely if it touches only prose and lists. Weights only order the trials.

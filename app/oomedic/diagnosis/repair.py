@@ -9,11 +9,11 @@ from oomedic.diagnosis.regression import Regression
 from oomedic.diagnosis.reproduction import Reproduction
 from oomedic.diagnosis.tuning import OWN_PURPOSES, Tuning, check_readers, confirm
 from oomedic.errors import InputError
-from oomedic.job import Job
-from oomedic.remedy import Remedy
-from oomedic.result import Check, CheckState, Culprit
+from oomedic.records.job import Job
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import Check, CheckState, Culprit
+from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 
 _MOST_SUSPECTS = 5
 

@@ -5,11 +5,11 @@ from oomedic.diagnosis.lab import Lab, Thresholds, ran_out, tell
 from oomedic.diagnosis.leak import check_leak
 from oomedic.diagnosis.residue import MOST_REPLAYED, check_earlier_tests, check_others
 from oomedic.errors import InputError
-from oomedic.job import Job
-from oomedic.remedy import Remedy
-from oomedic.result import Check, CheckState
+from oomedic.records.job import Job
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import Check, CheckState
+from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 
 PASSES_ALONE = 3
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from oomedic.diagnosis.lab import BudgetSpent, Lab, ran_out, tell
-from oomedic.nodeid import NodeId
-from oomedic.remedy import Remedy
-from oomedic.result import Check, CheckState, Culprit
+from oomedic.records.nodeid import NodeId
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import Check, CheckState, Culprit
+from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 
 # A failed job can have run thousands of tests first; GPU time allows only the latest.
 MOST_REPLAYED = 50

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from oomedic.memory.record import Site
-from oomedic.result import Shift
+from oomedic.records.result import Shift
 
 _Pair = tuple[Site | None, Site | None]
 # A stack that is gone and a new one are the same code if their sizes are this close.

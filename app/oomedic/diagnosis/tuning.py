@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from oomedic.diagnosis.lab import Lab, Thresholds
 from oomedic.errors import InputError
 from oomedic.knobs.knob import Knob
-from oomedic.remedy import Remedy
+from oomedic.records.remedy import Remedy
+from oomedic.records.trial import Trial
 from oomedic.search import Answer, Reading, Readings, Settings, search
-from oomedic.trial import Trial
 
 
 class _Unusable(Exception):

@@ -8,10 +8,10 @@ from oomedic.diagnosis.leak import check_leak
 from oomedic.diagnosis.residue import check_others
 from oomedic.errors import InputError
 from oomedic.knobs.knob import Change
-from oomedic.remedy import Remedy
-from oomedic.result import Check, Judgement, Shift
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import Check, Judgement, Shift
+from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 
 
 @dataclass

@@ -9,7 +9,7 @@ from oomedic.knobs._edit.scope import Scope
 from oomedic.knobs._read.setting import RefusedError, Setting
 from oomedic.knobs._read.survey import Survey
 from oomedic.knobs.knob import Knob, Knobs, Number, Place, Refusal
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from oomedic.config import Config
 from oomedic.errors import InputError
 from oomedic.knobs._source import DATA_SUFFIXES, Source, parse
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 _CONVENTIONAL_ROOTS = (".", "tests/integration/defs", "tests", "test", "test/srt", "tests/unittest")

@@ -31,7 +31,7 @@ from oomedic.knobs._repository import suggest
 from oomedic.knobs._source import Site
 from oomedic.knobs._trace import values
 from oomedic.knobs.knob import Change, Number
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 # A parameter's default or a variable that more tests than this rely on is overridden for the test.

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from oomedic.model import Model
+from oomedic.records.model import Model
 
 Number = int | float
 # fraction: sizes the KV pool.  batch, length: the workload, which is cut last.

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from oomedic.model import Model
+from oomedic.records.model import Model
 
 Kind = Literal["device", "host", "starved"]
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from oomedic.model import Model
+from oomedic.records.model import Model
 
 
 class EngineReport(Model):

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from oomedic.memory.engine import EngineReport
-from oomedic.model import Model
+from oomedic.records.model import Model
 
 MeterName = Literal["host", "gpu"]
 

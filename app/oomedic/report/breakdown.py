@@ -2,8 +2,8 @@
 
 from oomedic.memory.engine import EngineReport
 from oomedic.memory.record import MemoryRecord
-from oomedic.result import Result, Verification
-from oomedic.trial import Trial
+from oomedic.records.result import Result, Verification
+from oomedic.records.trial import Trial
 
 WEIGHTS = "Weights"
 ACTIVATIONS = "Activations"

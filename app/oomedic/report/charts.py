@@ -7,11 +7,11 @@ from itertools import cycle, pairwise
 from markupsafe import Markup
 
 from oomedic.memory.record import MemoryRecord
+from oomedic.records.trial import Trial
 from oomedic.report import breakdown, svg, wording
 from oomedic.report.flame import flame_svg
 from oomedic.report.svg import element, label, percent
 from oomedic.sizes import GIB, MIB, format_size
-from oomedic.trial import Trial
 
 __all__ = ["breakdown_svg", "flame_svg", "sweep_svg", "timeline_svg"]
 

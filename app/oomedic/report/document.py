@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
-from oomedic.trial import Trial
+from oomedic.records.trial import Trial
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from oomedic.memory.record import MemoryRecord
+from oomedic.records.result import CheckName, Result, Verification
+from oomedic.records.trial import Trial
 from oomedic.report import wording
 from oomedic.report.breakdown import DEMAND_PARTS, OTHERS, POOL, compared_trials, parts_of
 from oomedic.report.document import Block, Code, Line, Paragraph, Span, Strong, Table, listed
 from oomedic.report.links import Links, commit_link
-from oomedic.result import CheckName, Result, Verification
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 
 _ABSENT = "·"
 _ALWAYS_CHECKED: tuple[CheckName, ...] = ("leak", "regression")

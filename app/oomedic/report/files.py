@@ -1,12 +1,12 @@
 """The reports in a result folder."""
 
 from oomedic.memory.snapshot_export import snapshot_of
+from oomedic.records.result import HTML_FILE, MARKDOWN_FILE, Result, Verification
 from oomedic.redaction import one_line
 from oomedic.report.breakdown import compared_trials
 from oomedic.report.links import Links
 from oomedic.report.markdown import render_markdown, render_verification
 from oomedic.report.page import render_html
-from oomedic.result import HTML_FILE, MARKDOWN_FILE, Result, Verification
 
 SNAPSHOT_FILE = "snapshot.pickle"
 

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from pydantic import Field
 
-from oomedic.model import Model
+from oomedic.records.model import Model
 from oomedic.report.document import Code
 
 

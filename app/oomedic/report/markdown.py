@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from oomedic.records.result import Result, Verification
 from oomedic.redaction import one_line, printable
 from oomedic.report import markup
 from oomedic.report.document import (
@@ -23,7 +24,6 @@ from oomedic.report.document import (
 from oomedic.report.links import Links
 from oomedic.report.mermaid import mermaid_chart
 from oomedic.report.outline import outline
-from oomedic.result import Result, Verification
 
 # GitHub takes 65,536 characters. Bytes are counted, which errs on the safe side.
 LIMIT = 60_000

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from oomedic.records.trial import Trial
 from oomedic.report.breakdown import busy_timeline
 from oomedic.report.wording import duration
 from oomedic.sizes import GIB, MIB
-from oomedic.trial import Trial
 
 # One for each percent: Mermaid 10 misplaces points on any axis that is not one unit a point.
 _POINTS = 101

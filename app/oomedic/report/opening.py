@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from oomedic.knobs.knob import Change
 from oomedic.memory.record import MemoryRecord
+from oomedic.records.result import Judgement, Result, Verdict, Verification
+from oomedic.records.trial import Trial
 from oomedic.redaction import one_line
 from oomedic.report.breakdown import POOL, UNPROFILED, parts_of
 from oomedic.report.document import Code, Line, Span, listed, plain
 from oomedic.report.links import Links, commit_link
 from oomedic.report.stacks import Stacks
 from oomedic.report.wording import size_and_share
-from oomedic.result import Judgement, Result, Verdict, Verification
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 
 # With a patch, and without one.
 _VERDICTS: dict[Verdict, tuple[str, str]] = {

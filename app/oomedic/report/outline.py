@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from oomedic.records.result import Result, Verification
 from oomedic.report import figures, opening, patch, wording
 from oomedic.report.document import (
     Block,
@@ -21,7 +22,6 @@ from oomedic.report.document import (
 )
 from oomedic.report.links import Links, commit_link
 from oomedic.report.stacks import Stacks
-from oomedic.result import Result, Verification
 from oomedic.sizes import format_size
 
 _HOST_METER = (

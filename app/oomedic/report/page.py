@@ -5,6 +5,7 @@ from importlib.resources import files
 
 from markupsafe import Markup, escape
 
+from oomedic.records.result import Result, Verification
 from oomedic.redaction import one_line, printable
 from oomedic.report import charts, markup
 from oomedic.report.breakdown import compared_trials
@@ -23,7 +24,6 @@ from oomedic.report.document import (
 from oomedic.report.links import Links
 from oomedic.report.outline import outline
 from oomedic.report.svg import element
-from oomedic.result import Result, Verification
 
 _PAGE = Markup("""\
 <!doctype html>

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from oomedic.knobs.knob import Change
+from oomedic.records.result import Result
+from oomedic.records.trial import Trial
 from oomedic.report import wording
 from oomedic.report.document import Code, Line, Link, Span, Strong, listed
 from oomedic.report.links import Links, line_link
-from oomedic.result import Result
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 from oomedic.waivers.waiver import Waiver
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from oomedic.memory.blame import Blame
 from oomedic.memory.record import Frame
+from oomedic.records.result import Result, Shift, Verification
+from oomedic.records.trial import Trial
 from oomedic.report.breakdown import compared_trials
 from oomedic.report.document import Block, Bullets, Code, Line, Need, Paragraph, Section, Table
 from oomedic.report.links import Links, line_link
-from oomedic.result import Result, Shift, Verification
 from oomedic.sizes import format_size
-from oomedic.trial import Trial
 
 _LARGEST = 8
 _SHIFTS = 5

@@ -1,8 +1,8 @@
 """The words for a result's states and figures, the same in a report and on the dashboard."""
 
-from oomedic.result import CheckName, CheckState
+from oomedic.records.result import CheckName, CheckState
+from oomedic.records.trial import Outcome, Purpose, Trial
 from oomedic.sizes import format_size
-from oomedic.trial import Outcome, Purpose, Trial
 
 PURPOSES: dict[Purpose, str] = {
     "reproduce": "reproduce",

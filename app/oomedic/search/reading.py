@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from oomedic.knobs.knob import Number
-from oomedic.trial import Observation, Outcome
+from oomedic.records.trial import Observation, Outcome
 
 Settings = Mapping[str, Number]
 

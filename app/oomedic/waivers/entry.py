@@ -9,7 +9,7 @@ from oomedic.errors import InputError
 from oomedic.knobs._repository import Repository
 from oomedic.knobs._trace.fixtures import tests_in
 from oomedic.knobs._trace.frames import ExhaustedError, Trace
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 _UNIT_TESTS = "unittest/"

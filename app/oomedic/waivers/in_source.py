@@ -12,7 +12,7 @@ from oomedic.knobs._repository import Repository, is_test_module, python_files
 from oomedic.knobs._trace.cases import Parameters
 from oomedic.knobs._trace.fixtures import Item, tests_in
 from oomedic.knobs._trace.frames import ExhaustedError, Trace
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers.mark_removal import without_mark
 from oomedic.waivers.marks import Mark, is_own_parameter, marks_of

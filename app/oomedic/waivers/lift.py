@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from oomedic.config import Config
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers.entry import Target, locate, plain_entry, selections
 from oomedic.waivers.in_source import lift_marks, list_marks

@@ -1,6 +1,6 @@
 """A waiver: what keeps a test from running."""
 
-from oomedic.model import Model
+from oomedic.records.model import Model
 
 
 class Waiver(Model):

@@ -7,8 +7,8 @@ import typer
 from pydantic import ValidationError
 
 from oomedic.errors import InputError
-from oomedic.job import Job
-from oomedic.model import explain
+from oomedic.records.job import Job
+from oomedic.records.model import explain
 from oomedic_cli import local
 from oomedic_cli.output import JsonFlag, RepoOption
 

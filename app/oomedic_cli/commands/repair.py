@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from oomedic.job import Job
-from oomedic.nodeid import NodeId
+from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
 from oomedic_cli import local
 from oomedic_cli.output import JsonFlag, RepoOption, TestArgument
 

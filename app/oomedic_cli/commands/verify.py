@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from oomedic.errors import InputError
-from oomedic.job import Job
+from oomedic.records.job import Job
 from oomedic_cli import local
 from oomedic_cli.output import JsonFlag, RepoOption, TestArgument
 from oomedic_worker.checkout import GitError, git, resolve

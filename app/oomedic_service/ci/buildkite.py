@@ -5,7 +5,7 @@ from collections.abc import Generator
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from oomedic.model import Model
+from oomedic.records.model import Model
 from oomedic_service.ci.download import Server, Unreadable
 from oomedic_service.ci.events import FailedJob, Number, Skipped, repository_of
 from oomedic_service.settings import Settings

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, StringConstraints, TypeAdapter
 
 from oomedic.logs.finding import Finding
-from oomedic.model import Model
+from oomedic.records.model import Model
 
 Source = Literal["github", "jenkins", "buildkite", "api"]
 

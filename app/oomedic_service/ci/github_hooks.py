@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AliasPath, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from oomedic.model import Model
+from oomedic.records.model import Model
 from oomedic_service.ci.events import (
     Command,
     Event,

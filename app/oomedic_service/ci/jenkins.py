@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from pydantic import Field, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
 
-from oomedic.model import Model
+from oomedic.records.model import Model
 from oomedic_service.ci.download import Server, Unreadable
 from oomedic_service.ci.events import FailedJob, Skipped, branch_of, repository_of
 from oomedic_service.settings import Settings

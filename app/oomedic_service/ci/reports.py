@@ -11,7 +11,7 @@ from typing import Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from oomedic.logs.finding import Finding
-from oomedic.model import Model
+from oomedic.records.model import Model
 from oomedic_service.ci.download import Unreadable
 from oomedic_service.ci.events import FailedJob, FullName, Number, Sha, branch_of
 

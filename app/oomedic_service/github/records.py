@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import AliasPath, ConfigDict, Field, ValidationError, model_validator
 
-from oomedic.model import Model, explain
+from oomedic.records.model import Model, explain
 from oomedic_service.github.errors import Refused
 
 

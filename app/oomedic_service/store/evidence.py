@@ -11,8 +11,8 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from oomedic.records.result import HTML_FILE, MARKDOWN_FILE, RESULT_FILE
 from oomedic.redaction import redact
-from oomedic.result import HTML_FILE, MARKDOWN_FILE, RESULT_FILE
 from oomedic.sizes import MIB
 from oomedic_service.store.database import upsert
 from oomedic_service.store.models import Evidence

@@ -7,8 +7,8 @@ from pathlib import Path
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from oomedic.result import Result, Verification, parse_result, read_result
-from oomedic.trial import Trial
+from oomedic.records.result import Result, Verification, parse_result, read_result
+from oomedic.records.trial import Trial
 from oomedic_service.store.columns import now
 from oomedic_service.store.evidence import redact_record, store_folder
 from oomedic_service.store.models import Bug, Investigation, InvestigationState, TrialRow

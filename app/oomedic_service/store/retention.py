@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, delete, or_, select, update
 
-from oomedic.result import PATCH_FILE
+from oomedic.records.result import PATCH_FILE
 from oomedic_service.context import Context
 from oomedic_service.store.columns import Table, now
 from oomedic_service.store.evidence import LOG_SUFFIXES

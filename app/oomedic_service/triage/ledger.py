@@ -4,7 +4,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session, defer
 
 from oomedic.config import Config
-from oomedic.result import CURES
+from oomedic.records.result import CURES
 from oomedic_service.store.database import upsert
 from oomedic_service.store.models import Bug, BugState, Event, Failure, Repository
 from oomedic_service.triage.placement import Place, place_job, usual_place

@@ -3,7 +3,7 @@
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
-from oomedic.result import CURES
+from oomedic.records.result import CURES
 from oomedic_service.context import Context
 from oomedic_service.github.records import Pull
 from oomedic_service.github.requests import request_answer

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oomedic.remedy import Remedy
-from oomedic.result import CURES
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import CURES
 
 # Platforms whose needs contradict each other must not take turns for ever.
 MAX_RUNS_PER_PLATFORM = 3

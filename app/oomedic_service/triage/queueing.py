@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from oomedic.job import Job
+from oomedic.records.job import Job
 from oomedic_service.github.requests import request_dispatch
 from oomedic_service.store.columns import now
 from oomedic_service.store.database import lock

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from oomedic.config import Config
 from oomedic.errors import InputError
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers import runnable_id
 from oomedic_service.github import Repo

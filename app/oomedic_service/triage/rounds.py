@@ -7,7 +7,7 @@ times and in any order.
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session, undefer
 
-from oomedic.remedy import Remedy
+from oomedic.records.remedy import Remedy
 from oomedic_service.github.requests import request_publish
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.models import (

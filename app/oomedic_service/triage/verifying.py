@@ -8,8 +8,8 @@ from sqlalchemy.orm import Session
 
 from oomedic.config import Config
 from oomedic.errors import InputError
-from oomedic.job import Job
-from oomedic.nodeid import NodeId
+from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
 from oomedic.report import code
 from oomedic.waivers import runnable_id, waiver_files
 from oomedic.waivers.waiver_file import read_waivers

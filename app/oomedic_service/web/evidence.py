@@ -10,8 +10,8 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
+from oomedic.records.result import HTML_FILE
 from oomedic.redaction import redact
-from oomedic.result import HTML_FILE
 from oomedic_service.context import Context
 from oomedic_service.store.models import Evidence
 from oomedic_service.web.guards import AppContext, admit

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
+from oomedic.records.result import Check, CheckName, Result, Verification
 from oomedic.report import Links, charts, compared_trials
 from oomedic.report.document import Listing, Section, Timeline
 from oomedic.report.outline import outline
 from oomedic.report.page import block_html
-from oomedic.result import Check, CheckName, Result, Verification
 
 # A reader takes silence about these two for an all-clear.
 _ALWAYS_SHOWN: tuple[CheckName, ...] = ("leak", "regression")

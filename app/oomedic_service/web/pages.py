@@ -5,8 +5,8 @@ from typing import Annotated, Any, get_args
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from oomedic.records.result import Verdict
 from oomedic.report import charts
-from oomedic.result import Verdict
 from oomedic_service.store.models import OPEN_STATES, BugState, DeliveryState, InvestigationState
 from oomedic_service.web.evidence import readable
 from oomedic_service.web.findings import lay_out

@@ -17,7 +17,7 @@ from pydantic import SecretStr, ValidationError
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.requests import ClientDisconnect
 
-from oomedic.model import explain
+from oomedic.records.model import explain
 from oomedic_service.ci import buildkite, github_hooks, jenkins, reports, signatures
 from oomedic_service.ci.events import Event, Skipped, Source
 from oomedic_service.ci.reports import MAX_BODY_BYTES

@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 from oomedic.errors import InputError
-from oomedic.job import Job
+from oomedic.records.job import Job
+from oomedic.records.result import PATCH_FILE, RESULT_FILE, read_result
 from oomedic.redaction import one_line
 from oomedic.report import render_files
-from oomedic.result import PATCH_FILE, RESULT_FILE, read_result
 from oomedic.sizes import MIB
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound, Repo

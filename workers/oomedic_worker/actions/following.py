@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from oomedic.errors import InputError
-from oomedic.job import Job
+from oomedic.records.job import Job
 from oomedic.report.wording import duration
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound, Repo

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from oomedic.config import Config
 from oomedic.errors import InputError
-from oomedic.job import Job
+from oomedic.records.job import Job
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound, Refused, Repo
 from oomedic_service.github.records import Run

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 from oomedic.errors import InputError
-from oomedic.result import PATCH_FILE, RESULT_FILE
+from oomedic.records.result import PATCH_FILE, RESULT_FILE
 from oomedic.sizes import MIB
 
 RUNNER_LOG = "runner.log"

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from oomedic.config import Config
 from oomedic.errors import InputError
-from oomedic.job import Job
 from oomedic.knobs import find_knobs
-from oomedic.nodeid import NodeId
-from oomedic.remedy import Remedy, apply_remedy
-from oomedic.result import CURES, Result, Verification
+from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
+from oomedic.records.remedy import Remedy, apply_remedy
+from oomedic.records.result import CURES, Result, Verification
 from oomedic.tree import Tree
 
 _WITHOUT_PATCH = ("residue", "not_reproduced")

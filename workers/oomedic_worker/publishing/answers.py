@@ -2,8 +2,8 @@
 
 from sqlalchemy import select
 
+from oomedic.records.result import Result, Verification
 from oomedic.report import code, escape, redact, render_markdown, render_verification
-from oomedic.result import Result, Verification
 from oomedic_service.context import Context
 from oomedic_service.store.models import Failure, Investigation
 from oomedic_service.store.results import load_result

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 
 from oomedic.config import Config
 from oomedic.config.pull_requests import PullRequests
-from oomedic.job import Job
-from oomedic.result import CURES, PATCH_FILE, Result
+from oomedic.records.job import Job
+from oomedic.records.result import CURES, PATCH_FILE, Result
 from oomedic_service.context import Context
 from oomedic_service.github import Repo
 from oomedic_service.store.evidence import read_evidence

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oomedic.errors import InputError
-from oomedic.nodeid import NodeId
-from oomedic.remedy import Applied, Remedy, apply_remedy
+from oomedic.records.nodeid import NodeId
+from oomedic.records.remedy import Applied, Remedy, apply_remedy
 from oomedic.tree import Tree
 from oomedic_service.github.manners import template_path
 from oomedic_worker.checkout import checked_out, git, resolve

@@ -3,8 +3,8 @@
 import logging
 from itertools import count
 
+from oomedic.records.result import CURES
 from oomedic.report import code, escape, headline
-from oomedic.result import CURES
 from oomedic_service.github import BRANCH_PREFIX, Refused
 from oomedic_service.github.manners import fill_template
 from oomedic_service.github.records import Pull

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from oomedic.records.result import CURES, HTML_FILE, RESULT_FILE, Result, Verification
 from oomedic.report import (
     SNAPSHOT_FILE,
     Links,
@@ -17,7 +18,6 @@ from oomedic.report import (
     render_markdown,
     summary,
 )
-from oomedic.result import CURES, HTML_FILE, RESULT_FILE, Result, Verification
 from oomedic.sizes import MIB
 from oomedic_service.context import Context
 from oomedic_service.github import BRANCH_PREFIX, Refused, Repo, manners

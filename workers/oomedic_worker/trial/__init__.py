@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oomedic.config import Config
 from oomedic.errors import InputError, OomedicError
-from oomedic.trial import Observation
+from oomedic.records.trial import Observation
 from oomedic_worker.meters import Meter
 from oomedic_worker.meters.journals import read_journals
 from oomedic_worker.processes import Cancelled

@@ -15,7 +15,7 @@ from pathlib import Path
 import oomedic_probe
 from oomedic.config import Config
 from oomedic.errors import InputError
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic_probe import layout
 from oomedic_worker.meters import Meter
 from oomedic_worker.meters.stacks import SCRATCH_PREFIX

@@ -7,8 +7,8 @@ from pathlib import Path
 from oomedic.memory.engine import EngineReport
 from oomedic.memory.engine_lines import read_engine_lines
 from oomedic.memory.record import MemoryRecord
+from oomedic.records.trial import CaseRun, Observation
 from oomedic.sizes import MIB, format_size
-from oomedic.trial import CaseRun, Observation
 from oomedic_worker.meters.journals import Entry, Journal, read_journals
 from oomedic_worker.meters.meter import Reading, Run, Watch
 from oomedic_worker.processes import Ending

@@ -8,7 +8,7 @@ from pathlib import Path
 from oomedic.config import Config
 from oomedic.logs import scan
 from oomedic.logs.finding import Finding
-from oomedic.trial import Outcome
+from oomedic.records.trial import Outcome
 from oomedic_probe import layout
 from oomedic_worker.processes import Ending
 from oomedic_worker.trial.items import Item, Session

@@ -15,7 +15,7 @@ from oomedic.knobs._repository import Repository, is_test_module
 from oomedic.knobs._source import FunctionNode, Site, Source, contains, dotted, last_name
 from oomedic.knobs._trace.fixtures import tests_in
 from oomedic.knobs._trace.frames import ExhaustedError, Trace, bindings
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 
 # Among the names, stands for code that runs for every test below a conftest.py.
 _EVERY_TEST = "*"

@@ -16,7 +16,7 @@ from oomedic.knobs._trace.cases import Case, Parameters, case_id
 from oomedic.knobs._trace.fixtures import Item, Run
 from oomedic.knobs._trace.frames import ExhaustedError, Trace
 from oomedic.knobs._trace.values import ABSENT, HOLE, Mapping, Value, clone
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 # How many of a test's parameter sets are traced when its id names none.

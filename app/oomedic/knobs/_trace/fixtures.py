@@ -34,7 +34,7 @@ from oomedic.knobs._trace.values import (
     known,
     unknown,
 )
-from oomedic.nodeid import NodeId
+from oomedic.records.nodeid import NodeId
 
 _CLASS_SET_UP = ("setUpClass", "setup_class", "setUp", "asyncSetUp", "setup_method")
 _MODULE_SET_UP = ("setUpModule", "setup_module", "setup_function")

@@ -34,7 +34,7 @@ class Investigation(Table):
     # worker or actions.
     runner_kind: Mapped[str] = mapped_column(Word, default="worker")
     state: Mapped[InvestigationState] = mapped_column(default=InvestigationState.QUEUED, index=True)
-    # An `oomedic.job.Job`.
+    # An `oomedic.records.job.Job`.
     job: Mapped[dict[str, Any]]
     # What to fetch besides the branches, such as refs/pull/7/head.
     ref: Mapped[str | None]
@@ -47,7 +47,7 @@ class Investigation(Table):
     gpu_seconds: Mapped[float] = mapped_column(default=0.0)
     # A verdict, or for a verification its judgement.
     verdict: Mapped[str | None]
-    # An `oomedic.result.Result` or `Verification`.
+    # An `oomedic.records.result.Result` or `Verification`.
     result: Mapped[dict[str, Any] | None] = mapped_column(deferred=True, sort_order=1)
     error: Mapped[str | None] = mapped_column(Prose(4000))
     actions_run_id: Mapped[int | None]
@@ -78,7 +78,7 @@ class TrialRow(Table):
     capacity_bytes: Mapped[int | None]
     seconds: Mapped[float] = mapped_column(default=0.0)
     safe: Mapped[bool] = mapped_column(default=False)
-    # The whole `oomedic.trial.Trial`, until the result holds it.
+    # The whole `oomedic.records.trial.Trial`, until the result holds it.
     trial: Mapped[dict[str, Any] | None] = mapped_column(deferred=True, sort_order=1)
     created_at: Mapped[datetime] = mapped_column(default=now)
 

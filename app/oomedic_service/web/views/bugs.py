@@ -9,7 +9,7 @@ from pydantic import Field
 from sqlalchemy import ColumnElement, Text, case, cast, func, select
 from sqlalchemy.orm import Session, joinedload
 
-from oomedic.result import Verdict
+from oomedic.records.result import Verdict
 from oomedic_service.store.models import (
     OPEN_STATES,
     Bug,

@@ -7,8 +7,8 @@ from pydantic import Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from oomedic.result import Result, Verification
-from oomedic.trial import Trial
+from oomedic.records.result import Result, Verification
+from oomedic.records.trial import Trial
 from oomedic_service.store.models import Evidence, Investigation, InvestigationState, TrialRow
 from oomedic_service.store.results import load_result
 from oomedic_service.web.views.paging import Page, PageQuery, View, read_page

@@ -8,9 +8,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 from oomedic.errors import InputError
 from oomedic.knobs.knob import Change, Knob, Refusal
 from oomedic.memory.record import Device, Frame, MeterName
-from oomedic.model import Model, explain
-from oomedic.remedy import Remedy
-from oomedic.trial import Trial
+from oomedic.records.model import Model, explain
+from oomedic.records.remedy import Remedy
+from oomedic.records.trial import Trial
 from oomedic.waivers.waiver import Lifted
 
 RESULT_FILE = "result.json"

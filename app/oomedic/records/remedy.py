@@ -9,8 +9,8 @@ from pydantic import Field
 from oomedic.config import Config
 from oomedic.knobs import set_environment, set_knobs, set_memory_floor
 from oomedic.knobs.knob import Change, Number
-from oomedic.model import Model
-from oomedic.nodeid import NodeId
+from oomedic.records.model import Model
+from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers import lift_waivers
 from oomedic.waivers.waiver import Lifted

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from oomedic.config import Config
-from oomedic.model import Model
-from oomedic.remedy import Remedy
+from oomedic.records.model import Model
+from oomedic.records.remedy import Remedy
 
 
 class Job(Model):

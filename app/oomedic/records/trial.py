@@ -7,7 +7,7 @@ from pydantic import Field
 from oomedic.knobs.knob import Number
 from oomedic.logs.finding import Finding
 from oomedic.memory.record import MemoryRecord
-from oomedic.model import Model
+from oomedic.records.model import Model
 
 # starved: the memory budget was too small. error: the test could not be run.
 Outcome = Literal["passed", "oom", "starved", "failed", "skipped", "timeout", "error"]
