@@ -28,8 +28,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from oomedic_service.ci import github_hooks
 from oomedic_service.ci.signatures import sign
+from oomedic_service.intake import inbox
 from oomedic_service.store.migrate import migrate
-from oomedic_service.triage import inbox
 from support.github import commit_files, standin
 from support.processes import Deployment, free_port, wait_for
 from support.stacks import REPOSITORY, WEBHOOK_SECRET

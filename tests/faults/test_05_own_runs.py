@@ -1,8 +1,8 @@
 """The bot's own pull request or trial runs out of memory, and CI reports that to the bot."""
 
 from oomedic_service.github.workflow import WORKFLOW_PATH
+from oomedic_service.scheduling.budget import WAITING_FOR
 from oomedic_service.store.models import Bug, Delivery, Investigation, Work
-from oomedic_service.triage.budget import WAITING_FOR
 from support.pocket_project import LONG, SMALL
 from support.processes import wait_for
 from support.stacks import API_SECRET, REPOSITORY

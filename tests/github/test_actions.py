@@ -6,10 +6,10 @@ import pytest
 from oomedic.records.job import Job
 from oomedic.records.result import read_result
 from oomedic_cli.demo.sample import GREEDY_TEST
+from oomedic_service.bugs import actions
 from oomedic_service.github.workflow import ARTIFACT_NAME, WORKFLOW_PATH, render_workflow
 from oomedic_service.store.evidence import read_evidence
 from oomedic_service.store.models import Evidence, Investigation
-from oomedic_service.triage import actions
 from support.github import writes
 from support.intake import failure_log
 from support.publishing import ON_ACTIONS, changes, publishing, zipped

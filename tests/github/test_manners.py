@@ -11,8 +11,8 @@ from oomedic.config.pull_requests import PullRequests
 from oomedic.errors import InputError
 from oomedic.records.result import read_result
 from oomedic_cli.demo.sample import GREEDY_TEST
+from oomedic_service.bugs import actions
 from oomedic_service.github import manners, wording
-from oomedic_service.triage import actions
 from support.github import writes
 from support.publishing import TESTS, Publisher, changes, conflict, edit
 from support.stacks import fields, open_context

@@ -7,7 +7,7 @@ from oomedic.config import load_config
 from oomedic.errors import InputError
 from oomedic.tree import Tree
 from oomedic_service.github.workflow import WORKFLOW_PATH, render_workflow
-from oomedic_service.triage.placement import Place, place_job
+from oomedic_service.scheduling.placement import Place, place_job
 from support.github import commit_files
 
 CONFTEST = """

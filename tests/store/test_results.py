@@ -4,11 +4,11 @@ import pytest
 
 from oomedic.records.result import Result
 from oomedic.records.trial import Trial
+from oomedic_service.queue.work import Fenced
 from oomedic_service.store import evidence
 from oomedic_service.store.evidence import read_evidence
 from oomedic_service.store.models import Evidence, Investigation, InvestigationState, TrialRow, Work
 from oomedic_service.store.results import load_result, store_result, store_trial
-from oomedic_service.store.work import Fenced
 from support.rows import claim, queue_investigation, rows
 
 SECRET = "a-value-of-ours"

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from sqlalchemy import update
 
-from oomedic_service.store import leases
+from oomedic_service.queue import leases
 from oomedic_service.store.columns import now
 from oomedic_service.store.evidence import store_evidence
 from oomedic_service.store.models import (

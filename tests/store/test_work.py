@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from oomedic_service.store import leases
+from oomedic_service.queue import leases
+from oomedic_service.queue.work import Fenced, enqueue, enqueue_each, queue_tags, runner_queue
 from oomedic_service.store.models import Repository, Work, WorkState
-from oomedic_service.store.work import Fenced, enqueue, enqueue_each, queue_tags, runner_queue
 from support.rows import ask, claim, rows
 
 

@@ -8,6 +8,7 @@ from fastapi.testclient import TestClient
 from oomedic.records.job import Job
 from oomedic.report import render_files
 from oomedic.sizes import GIB
+from oomedic_service.repositories import repository_row
 from oomedic_service.store.columns import now
 from oomedic_service.store.evidence import store_evidence
 from oomedic_service.store.models import (
@@ -20,7 +21,6 @@ from oomedic_service.store.models import (
     WaiverRow,
 )
 from oomedic_service.store.results import store_trial
-from oomedic_service.triage.repositories import repository_row
 from oomedic_service.web import create_app
 from support import reports
 from support.stacks import DASHBOARD_TOKEN, REPOSITORY

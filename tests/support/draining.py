@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from sqlalchemy import select, update
 
+from oomedic_service.queue.leases import claim_work, is_due
+from oomedic_service.queue.work import Fenced, Later
 from oomedic_service.store.columns import Clock
-from oomedic_service.store.leases import claim_work, is_due
 from oomedic_service.store.models import Work, WorkState
-from oomedic_service.store.work import Fenced, Later
 from oomedic_worker.execution import execute
 from oomedic_worker.handlers import HANDLERS
 

@@ -8,6 +8,7 @@ from fastapi.testclient import TestClient
 from oomedic.records.remedy import Remedy
 from oomedic.records.result import Result, Verification
 from oomedic.records.trial import Trial
+from oomedic_service.queue.work import enqueue
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import (
     Bug,
@@ -18,7 +19,6 @@ from oomedic_service.store.models import (
     RunnerRow,
     Work,
 )
-from oomedic_service.store.work import enqueue
 from oomedic_service.web import create_app
 from support.draining import drain
 from support.github import commit_files, standin

@@ -14,9 +14,9 @@ from oomedic.config import FILE_NAME
 from oomedic.records.job import Job
 from oomedic.records.result import PATCH_FILE, RESULT_FILE, read_result
 from oomedic_cli.demo.sample import GREEDY_TEST, MEMORY_LIMIT_BYTES, PLATFORM, build_sample
+from oomedic_service.queue.work import enqueue
 from oomedic_service.store.models import Bug, Investigation, InvestigationState, Work
 from oomedic_service.store.results import store_result
-from oomedic_service.store.work import enqueue
 from oomedic_worker.investigation import investigate
 from oomedic_worker.locks import locked
 from oomedic_worker.runner import Runner

@@ -3,9 +3,9 @@
 from sqlalchemy import select
 
 from oomedic.records.job import Job
-from oomedic_service.store.leases import claim_work
+from oomedic_service.queue.leases import claim_work
+from oomedic_service.queue.work import enqueue, runner_queue
 from oomedic_service.store.models import Bug, Investigation, Repository, Work
-from oomedic_service.store.work import enqueue, runner_queue
 from support.stacks import REPOSITORY
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from oomedic.errors import InputError
+from oomedic_service.bugs import backlog
 from oomedic_service.store.models import Repository, WaiverRow
-from oomedic_service.triage import backlog
 from support.intake import OTHER_TEST, PLATFORMS, TEST
 
 WAIVES = "tests/waives.txt"

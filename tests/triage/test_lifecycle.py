@@ -1,8 +1,9 @@
 import pytest
 
 from oomedic.errors import InputError
+from oomedic_service.bugs import actions
+from oomedic_service.scheduling import budget
 from oomedic_service.store.models import Investigation
-from oomedic_service.triage import actions, budget
 from support.intake import OTHER_TEST
 
 

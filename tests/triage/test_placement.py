@@ -2,7 +2,7 @@ import pytest
 
 from oomedic.config import parse_config
 from oomedic.errors import InputError
-from oomedic_service.triage.placement import Place, place_job
+from oomedic_service.scheduling.placement import Place, place_job
 
 PLATFORMS = parse_config(b"""
 [[platforms]]

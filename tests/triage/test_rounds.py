@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from oomedic.records.remedy import Remedy
+from oomedic_service.scheduling import rounds
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Bug, Investigation, RunnerRow
-from oomedic_service.triage import rounds
 from support.intake import PLATFORMS
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from oomedic.errors import InputError
+from oomedic_service.bugs import actions
 from oomedic_service.github.workflow import WORKFLOW_PATH
 from oomedic_service.store.models import Bug, Investigation
-from oomedic_service.triage import actions
 from support.github import writes
 from support.intake import excuse_lost_origin
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from oomedic_service.bugs import backlog
 from oomedic_service.store.models import Investigation, TrialRow, WaiverRow
-from oomedic_service.triage import backlog
 from support.draining import drain
 from support.intake import watching
 from support.pocket_project import ENGINE, LONG, TESTS, WAIVES, Project

@@ -1,9 +1,9 @@
 import pytest
 
 from oomedic.config import Config
+from oomedic_service.scheduling.budget import WAITING_FOR
 from oomedic_service.store.evidence import read_evidence
 from oomedic_service.store.models import Bug, Investigation, Repository, Work
-from oomedic_service.triage.budget import WAITING_FOR
 from support.draining import drain
 from support.github import standin
 from support.pocket_project import LONG, Project

@@ -2,10 +2,10 @@ import pytest
 from sqlalchemy import text
 
 from oomedic.errors import InputError
+from oomedic_service.queue.work import Later
 from oomedic_service.store.columns import now
 from oomedic_service.store.database import lock
 from oomedic_service.store.models import Work
-from oomedic_service.store.work import Later
 from oomedic_worker.execution import execute, schedule_recurring
 from oomedic_worker.handlers import Handler
 from support.draining import drain

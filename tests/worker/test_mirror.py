@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from oomedic_service.store.work import Later
+from oomedic_service.queue.work import Later
 from oomedic_worker.checkout import resolve
 from oomedic_worker.mirror import has_commit, mirror, remove_unused_mirrors
 from support.github import commit_files, standin

@@ -5,9 +5,9 @@ import pytest
 from sqlalchemy import update
 
 from oomedic.errors import InputError
+from oomedic_service.queue.work import runner_queue
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.models import RunnerRow, Work
-from oomedic_service.store.work import runner_queue
 from oomedic_worker.broker import Broker
 from oomedic_worker.sweeper import inbox, sweep_runners, sweep_service
 from support.rows import ask, claim

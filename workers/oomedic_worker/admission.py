@@ -6,11 +6,11 @@ from sqlalchemy.orm import Session
 
 from oomedic.errors import InputError
 from oomedic.records.job import Job
+from oomedic_service.queue.work import Claim, Later
+from oomedic_service.scheduling import budget
 from oomedic_service.store import results
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import BugState, Event, Investigation, InvestigationState
-from oomedic_service.store.work import Claim, Later
-from oomedic_service.triage import budget
 from oomedic_worker.checkout import is_ancestor, resolve
 from oomedic_worker.mirror import has_commit
 

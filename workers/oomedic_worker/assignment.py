@@ -14,6 +14,7 @@ from oomedic.records.job import Job
 from oomedic.records.trial import Trial
 from oomedic.redaction import redact
 from oomedic_service.context import Context
+from oomedic_service.queue.work import Claim, Later
 from oomedic_service.store import results
 from oomedic_service.store.evidence import store_folder
 from oomedic_service.store.models import (
@@ -22,7 +23,6 @@ from oomedic_service.store.models import (
     TrialRow,
     Work,
 )
-from oomedic_service.store.work import Claim, Later
 from oomedic_worker.admission import admit
 from oomedic_worker.checkout import GitError
 from oomedic_worker.housekeeping import remove_ended_folders, result_folder

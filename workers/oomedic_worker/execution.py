@@ -13,10 +13,10 @@ from oomedic.errors import InputError, OomedicError
 from oomedic.redaction import redact
 from oomedic_service.context import Context
 from oomedic_service.logbook import about
-from oomedic_service.store import leases
+from oomedic_service.queue import leases
+from oomedic_service.queue.work import Claim, Fenced, Later, enqueue
 from oomedic_service.store.database import is_outage
 from oomedic_service.store.models import Work
-from oomedic_service.store.work import Claim, Fenced, Later, enqueue
 from oomedic_worker.handlers import Handler
 
 log = logging.getLogger(__name__)

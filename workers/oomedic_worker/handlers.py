@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from oomedic_service.bugs import backlog, lifecycle, replies
 from oomedic_service.context import Context
+from oomedic_service.intake import deliveries, reconciling
+from oomedic_service.queue.work import Claim
+from oomedic_service.scheduling import waiting
 from oomedic_service.store.retention import expire
-from oomedic_service.store.work import Claim
-from oomedic_service.triage import backlog, deliveries, lifecycle, reconciling, replies, waiting
 from oomedic_worker import publishing
 from oomedic_worker.actions import follow_run
 from oomedic_worker.assignment import fail_assignment, run_assignment

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from oomedic.errors import InputError
 from oomedic_service.context import Context
+from oomedic_service.queue.work import Later
 from oomedic_service.settings import Settings
-from oomedic_service.store.work import Later
 from oomedic_worker.checkout import GitError, git, resolve
 from oomedic_worker.locks import Held, locked
 

@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 
 from oomedic.errors import InputError
 from oomedic_service.context import Context
+from oomedic_service.queue.work import split_tags
 from oomedic_service.settings import Settings
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.database import upsert
 from oomedic_service.store.models import RunnerRow
-from oomedic_service.store.work import split_tags
 from oomedic_worker.locks import Held, locked
 from oomedic_worker.meters import open_meter
 from oomedic_worker.runner import Runner

@@ -5,11 +5,11 @@ import random
 from sqlalchemy import ColumnElement, select, update
 
 from oomedic_service.context import Context
+from oomedic_service.queue.leases import due_work, is_due
+from oomedic_service.queue.work import SERVICE_QUEUE, queue_tags
 from oomedic_service.store.columns import Clock
-from oomedic_service.store.leases import due_work, is_due
 from oomedic_service.store.models import Work
 from oomedic_service.store.runners import covers, live_runners
-from oomedic_service.store.work import SERVICE_QUEUE, queue_tags
 from oomedic_worker.broker import Broker
 
 # How many of the service's messages may be under way. A backlog waits in the database.

@@ -5,13 +5,13 @@ from sqlalchemy.orm import Session
 
 from oomedic.tree import Tree
 from oomedic.waivers import list_waivers, runnable_id
+from oomedic_service.bugs import backlog
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound
+from oomedic_service.queue.work import Claim
+from oomedic_service.repositories import config_of, read_repository
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Bug, Repository, WaiverRow
-from oomedic_service.store.work import Claim
-from oomedic_service.triage import backlog
-from oomedic_service.triage.repositories import config_of, read_repository
 from oomedic_worker.checkout import checked_out, resolve
 from oomedic_worker.mirror import mirror
 from oomedic_worker.waiver_history import DatedWaiver, date_waivers

@@ -14,10 +14,10 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from oomedic.errors import OomedicError
 from oomedic_service.context import Context
-from oomedic_service.store import leases
+from oomedic_service.queue import leases
+from oomedic_service.queue.work import SERVICE_QUEUE, Claim, Fenced, queue_tags
 from oomedic_service.store.migrate import migrate
 from oomedic_service.store.models import Work
-from oomedic_service.store.work import SERVICE_QUEUE, Claim, Fenced, queue_tags
 from oomedic_worker import sweeper
 from oomedic_worker.broker import Broker
 from oomedic_worker.execution import execute, schedule_recurring

@@ -17,11 +17,11 @@ from oomedic.sizes import format_size
 from oomedic_cli.onboarding.check_github import check_github
 from oomedic_cli.onboarding.checkup import Check
 from oomedic_service.context import Context
+from oomedic_service.scheduling.placement import place_of
 from oomedic_service.settings import ENV_FILE, Settings
 from oomedic_service.store.migrate import schema_is_current
 from oomedic_service.store.models import Delivery
 from oomedic_service.store.runners import covers, live_runners
-from oomedic_service.triage.placement import place_of
 from oomedic_service.web.views.runners import read_fleet
 from oomedic_worker.broker import check_broker
 from oomedic_worker.meters import open_meter

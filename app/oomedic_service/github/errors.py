@@ -1,7 +1,7 @@
 """How a call to GitHub fails: for now, or for good."""
 
 from oomedic.errors import OomedicError
-from oomedic_service.store.work import Later
+from oomedic_service.queue.work import Later
 
 NO_ACCESS_SECONDS = 300
 

@@ -2,8 +2,8 @@
 
 from sqlalchemy.orm import Session
 
+from oomedic_service.queue.work import enqueue
 from oomedic_service.store.models import Bug, Investigation
-from oomedic_service.store.work import enqueue
 
 
 def request_publish(session: Session, bug: Bug) -> None:

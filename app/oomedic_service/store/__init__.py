@@ -1,1 +1,1 @@
-"""The database: tables, transactions and the queue of work."""
+"""The database: tables, transactions and stored results."""

@@ -14,9 +14,9 @@ from sqlalchemy.orm import Session
 from oomedic.records.result import HTML_FILE, MARKDOWN_FILE, RESULT_FILE
 from oomedic.redaction import redact
 from oomedic.sizes import MIB
+from oomedic_service.queue.work import Claim
 from oomedic_service.store.database import upsert
 from oomedic_service.store.models import Evidence
-from oomedic_service.store.work import Claim
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from sqlalchemy.orm import Session
 
 from oomedic.records.result import Result, Verification, parse_result, read_result
 from oomedic.records.trial import Trial
+from oomedic_service.queue.work import Claim, enqueue
 from oomedic_service.store.columns import now
 from oomedic_service.store.evidence import redact_record, store_folder
 from oomedic_service.store.models import Bug, Investigation, InvestigationState, TrialRow
-from oomedic_service.store.work import Claim, enqueue
 
 UNFINISHED = (InvestigationState.QUEUED, InvestigationState.RUNNING)
 

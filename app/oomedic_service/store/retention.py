@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, delete, or_, select, update
 
 from oomedic.records.result import PATCH_FILE
 from oomedic_service.context import Context
+from oomedic_service.queue.work import Claim
 from oomedic_service.store.columns import Table, now
 from oomedic_service.store.evidence import LOG_SUFFIXES
 from oomedic_service.store.models import (
@@ -22,7 +23,6 @@ from oomedic_service.store.models import (
     Work,
     WorkState,
 )
-from oomedic_service.store.work import Claim
 
 # Rows in one transaction, so that webhooks get their turn at SQLite's one lock.
 _ROWS = 500

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from oomedic_service.queue.work import split_tags
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.models import RunnerRow
-from oomedic_service.store.work import split_tags
 
 
 def live_runners(session: Session) -> list[RunnerRow]:

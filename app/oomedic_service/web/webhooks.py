@@ -22,9 +22,9 @@ from oomedic_service.ci import buildkite, github_hooks, jenkins, reports, signat
 from oomedic_service.ci.events import Event, Skipped, Source
 from oomedic_service.ci.reports import MAX_BODY_BYTES
 from oomedic_service.context import Context
+from oomedic_service.intake import inbox
+from oomedic_service.intake.group_commit import GroupCommit
 from oomedic_service.settings import Settings
-from oomedic_service.triage import inbox
-from oomedic_service.triage.group_commit import GroupCommit
 
 router = APIRouter(tags=["deliveries"])
 

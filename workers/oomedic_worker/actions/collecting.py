@@ -14,11 +14,11 @@ from oomedic_service.context import Context
 from oomedic_service.github import NotFound, Repo
 from oomedic_service.github.records import Artifact, Run
 from oomedic_service.github.workflow import ARTIFACT_NAME
+from oomedic_service.queue.work import Claim, Later
 from oomedic_service.store.columns import now
 from oomedic_service.store.evidence import store_folder
 from oomedic_service.store.models import Investigation
 from oomedic_service.store.results import store_result
-from oomedic_service.store.work import Claim, Later
 from oomedic_worker.actions.unpacking import RUNNER_LOG, unpack
 from oomedic_worker.actions.vetting import vetted
 from oomedic_worker.checkout import checked_out

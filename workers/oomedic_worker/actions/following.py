@@ -8,11 +8,11 @@ from oomedic.report.wording import duration
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound, Repo
 from oomedic_service.github.records import Run
+from oomedic_service.queue.work import Claim, Later
+from oomedic_service.repositories import dry_run
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import BugState, Investigation, InvestigationState
 from oomedic_service.store.results import unfinished_investigation
-from oomedic_service.store.work import Claim, Later
-from oomedic_service.triage.repositories import dry_run
 from oomedic_worker.actions import starting
 from oomedic_worker.actions.collecting import collect
 from oomedic_worker.admission import admit

@@ -12,9 +12,9 @@ from oomedic_service.context import Context
 from oomedic_service.github import NotFound, Refused, Repo
 from oomedic_service.github.records import Run
 from oomedic_service.github.workflow import WORKFLOW_FILE, WORKFLOW_PATH
+from oomedic_service.queue.work import Claim, Later
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Investigation
-from oomedic_service.store.work import Claim, Later
 
 # How long a run may take to be listed: after GitHub accepted the dispatch, and after no answer.
 _ACCEPTED_SECONDS = 600

@@ -5,10 +5,10 @@ from sqlalchemy import select
 from oomedic.records.result import Result, Verification
 from oomedic.report import code, escape, redact, render_markdown, render_verification
 from oomedic_service.context import Context
+from oomedic_service.queue.work import Claim
+from oomedic_service.repositories import dry_run
 from oomedic_service.store.models import Failure, Investigation
 from oomedic_service.store.results import load_result
-from oomedic_service.store.work import Claim
-from oomedic_service.triage.repositories import dry_run
 from oomedic_worker.publishing.case import marker_of
 from oomedic_worker.publishing.reporting import plain_links, public, with_evidence
 

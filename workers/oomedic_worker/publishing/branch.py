@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from oomedic.config.pull_requests import PullRequests
 from oomedic_service.github import Refused, Repo
-from oomedic_service.store.work import Later
+from oomedic_service.queue.work import Later
 from oomedic_worker.publishing.patch import Patch
 
 # A commit of ours names its own tree. That holds after a lost reply or a lost database, and stops

@@ -11,14 +11,15 @@ from oomedic.config import Config
 from oomedic.config.pull_requests import PullRequests
 from oomedic.records.job import Job
 from oomedic.records.result import CURES, PATCH_FILE, Result
+from oomedic_service.bugs import ledger
 from oomedic_service.context import Context
 from oomedic_service.github import Repo
+from oomedic_service.queue.work import Claim
+from oomedic_service.repositories import config_of
+from oomedic_service.scheduling import rounds
 from oomedic_service.store.evidence import read_evidence
 from oomedic_service.store.models import Bug, BugState, Investigation
 from oomedic_service.store.results import load_result
-from oomedic_service.store.work import Claim
-from oomedic_service.triage import ledger, rounds
-from oomedic_service.triage.repositories import config_of
 
 
 class Overtaken(Exception):

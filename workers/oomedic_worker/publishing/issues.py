@@ -1,10 +1,10 @@
 """A bug's one issue, for evidence that no pull request carries."""
 
+from oomedic_service.bugs import ledger
 from oomedic_service.github import NotFound
 from oomedic_service.github.records import Issue
 from oomedic_service.github.wording import is_marked, marked, shorten, slug
 from oomedic_service.store.models import BugState
-from oomedic_service.triage import ledger
 from oomedic_worker.publishing.case import Case
 from oomedic_worker.publishing.reporting import Report
 

@@ -6,14 +6,14 @@ from typing import NoReturn
 
 from sqlalchemy import func, select
 
+from oomedic_service.bugs import ledger, lifecycle
 from oomedic_service.context import Context
 from oomedic_service.github import NoAccess, Refused
 from oomedic_service.github.errors import NO_ACCESS_SECONDS
+from oomedic_service.queue.work import Claim, Later
+from oomedic_service.repositories import dry_run
 from oomedic_service.store.evidence import read_evidence, store_evidence
 from oomedic_service.store.models import Bug, BugState
-from oomedic_service.store.work import Claim, Later
-from oomedic_service.triage import ledger, lifecycle
-from oomedic_service.triage.repositories import dry_run
 from oomedic_worker.publishing import issues, pulls
 from oomedic_worker.publishing.case import Case, Overtaken
 from oomedic_worker.publishing.patch import Stale, patch_on_tip

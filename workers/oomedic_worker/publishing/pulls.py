@@ -5,13 +5,13 @@ from itertools import count
 
 from oomedic.records.result import CURES
 from oomedic.report import code, escape, headline
+from oomedic_service.bugs import ledger, lifecycle
 from oomedic_service.github import BRANCH_PREFIX, Refused
 from oomedic_service.github.manners import fill_template
 from oomedic_service.github.records import Pull
 from oomedic_service.github.wording import BODY_LIMIT, after_marker, clip, marked, slug, units
+from oomedic_service.queue.work import Later
 from oomedic_service.store.models import BugState
-from oomedic_service.store.work import Later
-from oomedic_service.triage import ledger, lifecycle
 from oomedic_worker.publishing.branch import is_ours, push_patch
 from oomedic_worker.publishing.case import Case, Overtaken
 from oomedic_worker.publishing.patch import Patch, patch_on_tip

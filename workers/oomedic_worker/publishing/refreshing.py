@@ -5,14 +5,14 @@ from contextlib import suppress
 from sqlalchemy import select
 
 from oomedic.report import code
+from oomedic_service.bugs import ledger, lifecycle
 from oomedic_service.context import Context
 from oomedic_service.github.records import Pull
 from oomedic_service.github.requests import request_refresh
 from oomedic_service.github.wording import is_marked
+from oomedic_service.queue.work import Claim, Later
+from oomedic_service.repositories import dry_run
 from oomedic_service.store.models import Bug, BugState, Repository
-from oomedic_service.store.work import Claim, Later
-from oomedic_service.triage import ledger, lifecycle
-from oomedic_service.triage.repositories import dry_run
 from oomedic_worker.publishing.branch import is_ours, push_patch
 from oomedic_worker.publishing.case import Case, Overtaken
 from oomedic_worker.publishing.patch import patch_on_tip

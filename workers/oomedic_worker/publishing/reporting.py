@@ -22,8 +22,8 @@ from oomedic.sizes import MIB
 from oomedic_service.context import Context
 from oomedic_service.github import BRANCH_PREFIX, Refused, Repo, manners
 from oomedic_service.github.wording import slug
+from oomedic_service.repositories import config_of
 from oomedic_service.store.models import Investigation
-from oomedic_service.triage.repositories import config_of
 from oomedic_worker.publishing.branch import move_branch
 from oomedic_worker.publishing.case import Case
 from oomedic_worker.publishing.patch import Patch

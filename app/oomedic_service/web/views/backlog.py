@@ -9,10 +9,10 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, contains_eager
 
 from oomedic.errors import InputError
+from oomedic_service.bugs import backlog
+from oomedic_service.repositories import repository_row
 from oomedic_service.settings import Settings
 from oomedic_service.store.models import Bug, BugState, Repository, WaiverRow, Work, WorkState
-from oomedic_service.triage import backlog
-from oomedic_service.triage.repositories import repository_row
 from oomedic_service.web.views.paging import Page, SearchQuery, View, cut, locate
 
 

@@ -9,8 +9,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from oomedic.errors import InputError
+from oomedic_service.bugs import actions
 from oomedic_service.store.models import Bug, Event, Failure, Investigation
-from oomedic_service.triage import actions
 from oomedic_service.web.views.bugs import BugSummary, summarise
 from oomedic_service.web.views.investigations import InvestigationSummary, summarise_investigation
 from oomedic_service.web.views.paging import View

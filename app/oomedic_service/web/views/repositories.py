@@ -5,9 +5,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from oomedic.config.service import Service
+from oomedic_service.scheduling.budget import spent_seconds
 from oomedic_service.settings import Settings
 from oomedic_service.store.models import Repository
-from oomedic_service.triage.budget import spent_seconds
 from oomedic_service.web.views.paging import View
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, joinedload
 
 from oomedic.memory.record import Device
+from oomedic_service.queue.work import SERVICE_QUEUE
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.models import (
     Investigation,
@@ -16,7 +17,6 @@ from oomedic_service.store.models import (
     WorkState,
 )
 from oomedic_service.store.runners import covers, live_runners
-from oomedic_service.store.work import SERVICE_QUEUE
 from oomedic_service.web.views.investigations import InvestigationSummary, summarise_investigation
 from oomedic_service.web.views.paging import View
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from oomedic.config.service import Platform
-from oomedic_service.store.work import split_tags
+from oomedic_service.queue.work import split_tags
 
 # GitHub gives these to every self-hosted runner, so they tell no two apart.
 _GENERIC = {"self-hosted", "linux", "windows", "macos", "x64", "arm", "arm64"}

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from oomedic_service.context import Context
-from oomedic_service.triage import inbox
+from oomedic_service.intake import inbox
 
 
 @dataclass

@@ -8,11 +8,12 @@ from sqlalchemy.orm import Session
 
 from oomedic.errors import InputError
 from oomedic.report import code, escape
+from oomedic_service.bugs import actions, ledger, proposals, replies, verifying
 from oomedic_service.ci.events import Command
 from oomedic_service.context import Context
+from oomedic_service.intake.reasons import Decision, Effect, Reason
+from oomedic_service.scheduling import queueing
 from oomedic_service.store.models import Bug, Failure, Investigation, Repository
-from oomedic_service.triage import actions, ledger, proposals, queueing, replies, verifying
-from oomedic_service.triage.reasons import Decision, Effect, Reason
 
 _HELP = """\
 | Command | What it does |

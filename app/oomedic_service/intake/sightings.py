@@ -13,13 +13,13 @@ from oomedic_service.ci.logs import Reading, read_job
 from oomedic_service.ci.reports import MAX_TESTS_PER_JOB
 from oomedic_service.context import Context
 from oomedic_service.github import Repo
+from oomedic_service.github.remote_tree import RemoteTree, name_test
+from oomedic_service.intake.failures import Sighting
+from oomedic_service.intake.reasons import Decision, Reason
+from oomedic_service.intake.trust import Origin
+from oomedic_service.repositories import config_of
+from oomedic_service.scheduling.placement import place_job
 from oomedic_service.store.models import Bug, Failure, Repository
-from oomedic_service.triage.failures import Sighting
-from oomedic_service.triage.placement import place_job
-from oomedic_service.triage.reasons import Decision, Reason
-from oomedic_service.triage.remote_tree import RemoteTree, name_test
-from oomedic_service.triage.repositories import config_of
-from oomedic_service.triage.trust import Origin
 
 _MAX_TEXT = 8000
 

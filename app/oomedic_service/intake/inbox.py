@@ -9,11 +9,11 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from oomedic_service.ci.events import Event, Skipped, Source
+from oomedic_service.intake.reasons import Reason
+from oomedic_service.queue.work import enqueue, enqueue_each
 from oomedic_service.settings import Settings
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Delivery, DeliveryState
-from oomedic_service.store.work import enqueue, enqueue_each
-from oomedic_service.triage.reasons import Reason
 
 Arrival = dict[str, Any]
 

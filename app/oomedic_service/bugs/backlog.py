@@ -8,7 +8,12 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from oomedic.errors import InputError
+from oomedic_service.bugs import ledger
 from oomedic_service.context import Context
+from oomedic_service.queue.work import Claim, enqueue
+from oomedic_service.repositories import config_of, repository_row
+from oomedic_service.scheduling import budget, queueing, rounds
+from oomedic_service.scheduling.placement import Place, place_of, usual_place
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import (
     Bug,
@@ -20,10 +25,6 @@ from oomedic_service.store.models import (
     WaiverRow,
 )
 from oomedic_service.store.runners import live_runners
-from oomedic_service.store.work import Claim, enqueue
-from oomedic_service.triage import budget, ledger, queueing, rounds
-from oomedic_service.triage.placement import Place, place_of, usual_place
-from oomedic_service.triage.repositories import config_of, repository_row
 
 _DAY = timedelta(days=1)
 _REQUESTED = "requested"

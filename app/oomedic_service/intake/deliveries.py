@@ -3,6 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from oomedic_service.bugs import backlog, lifecycle
 from oomedic_service.ci.download import NotYet, Unreadable
 from oomedic_service.ci.events import (
     Command,
@@ -15,13 +16,13 @@ from oomedic_service.ci.events import (
 from oomedic_service.context import Context
 from oomedic_service.github import Refused
 from oomedic_service.github.requests import request_refresh
+from oomedic_service.intake import commands, failures, provenance, trust
+from oomedic_service.intake.reasons import Decision, Effect, Reason, together
+from oomedic_service.intake.sightings import sight
+from oomedic_service.queue.work import Claim, Later
+from oomedic_service.repositories import read_repository
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Bug, Delivery, DeliveryState, Repository
-from oomedic_service.store.work import Claim, Later
-from oomedic_service.triage import backlog, commands, failures, lifecycle, provenance, trust
-from oomedic_service.triage.reasons import Decision, Effect, Reason, together
-from oomedic_service.triage.repositories import read_repository
-from oomedic_service.triage.sightings import sight
 
 # A change of config ends the wait sooner.
 _CONFIG_WAIT_SECONDS = 3600

@@ -4,10 +4,11 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from oomedic.report import code
+from oomedic_service.bugs import ledger, replies
+from oomedic_service.intake.reasons import Decision, Reason
+from oomedic_service.repositories import config_of
+from oomedic_service.scheduling import queueing
 from oomedic_service.store.models import Bug, BugState, Failure, Investigation, InvestigationState
-from oomedic_service.triage import ledger, queueing, replies
-from oomedic_service.triage.reasons import Decision, Reason
-from oomedic_service.triage.repositories import config_of
 
 _DEFECT_KNOWN = (BugState.WAITING, BugState.RUNNING, BugState.IN_REVIEW, BugState.NEEDS_FIX)
 

@@ -8,15 +8,16 @@ from sqlalchemy.orm import Session
 
 from oomedic.config import Config
 from oomedic.logs.finding import Finding
+from oomedic_service.bugs import ledger, proposals
+from oomedic_service.bugs.recurrence import Standing, judge_failure
 from oomedic_service.ci.events import FailedJob
+from oomedic_service.intake.reasons import Decision, Reason
+from oomedic_service.intake.trust import Origin
+from oomedic_service.queue.work import Later
+from oomedic_service.repositories import config_of
+from oomedic_service.scheduling import rounds
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Bug, BugState, Failure, Investigation, Repository
-from oomedic_service.store.work import Later
-from oomedic_service.triage import ledger, proposals, rounds
-from oomedic_service.triage.reasons import Decision, Reason
-from oomedic_service.triage.recurrence import Standing, judge_failure
-from oomedic_service.triage.repositories import config_of
-from oomedic_service.triage.trust import Origin
 
 _SAYS = {
     Reason.OPENED: "opened bug {id}",

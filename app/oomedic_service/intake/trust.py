@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from oomedic_service.github import BRANCH_PREFIX
 from oomedic_service.github.records import Pull
-from oomedic_service.triage.reasons import Decision, Reason
+from oomedic_service.intake.reasons import Decision, Reason
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from sqlalchemy.orm import Session
 
 from oomedic_service.context import Context
+from oomedic_service.queue.work import Claim, enqueue
+from oomedic_service.repositories import dry_run
 from oomedic_service.store.models import Investigation, Repository
-from oomedic_service.store.work import Claim, enqueue
-from oomedic_service.triage.repositories import dry_run
 
 
 def reply(session: Session, repository_id: int, number: int, marker: str, markdown: str) -> None:

@@ -7,10 +7,14 @@ from datetime import datetime, timedelta
 from pydantic import ValidationError
 from sqlalchemy import or_, select
 
+from oomedic_service.bugs import lifecycle
 from oomedic_service.ci import github_hooks
 from oomedic_service.ci.events import FailedJob
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound
+from oomedic_service.intake import inbox
+from oomedic_service.queue.work import Claim, enqueue
+from oomedic_service.repositories import read_repository, repository_row
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import (
     OPEN_STATES,
@@ -21,9 +25,6 @@ from oomedic_service.store.models import (
     Investigation,
     Repository,
 )
-from oomedic_service.store.work import Claim, enqueue
-from oomedic_service.triage import inbox, lifecycle
-from oomedic_service.triage.repositories import read_repository, repository_row
 
 # As long as GitHub keeps its deliveries.
 _LONGEST_GAP = timedelta(days=3)

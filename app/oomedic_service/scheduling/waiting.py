@@ -4,7 +4,12 @@ from collections.abc import Iterable
 
 from sqlalchemy import select
 
+from oomedic_service.bugs import ledger
 from oomedic_service.context import Context
+from oomedic_service.queue.work import Claim, enqueue
+from oomedic_service.repositories import config_of
+from oomedic_service.scheduling import queueing, rounds
+from oomedic_service.scheduling.placement import Place
 from oomedic_service.store.models import (
     Bug,
     BugState,
@@ -17,10 +22,6 @@ from oomedic_service.store.models import (
 )
 from oomedic_service.store.results import UNFINISHED
 from oomedic_service.store.runners import live_runners
-from oomedic_service.store.work import Claim, enqueue
-from oomedic_service.triage import ledger, queueing, rounds
-from oomedic_service.triage.placement import Place
-from oomedic_service.triage.repositories import config_of
 
 
 def match_runners(context: Context, claim: Claim) -> None:

@@ -4,9 +4,14 @@ from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from oomedic.records.result import CURES
+from oomedic_service.bugs import backlog, ledger, replies
 from oomedic_service.context import Context
 from oomedic_service.github.records import Pull
 from oomedic_service.github.requests import request_answer
+from oomedic_service.intake.reasons import Decision, Reason
+from oomedic_service.queue.work import Claim
+from oomedic_service.scheduling import queueing, rounds
+from oomedic_service.scheduling.planning import DEFECTS
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import (
     Bug,
@@ -16,10 +21,6 @@ from oomedic_service.store.models import (
     InvestigationState,
     Repository,
 )
-from oomedic_service.store.work import Claim
-from oomedic_service.triage import backlog, ledger, queueing, replies, rounds
-from oomedic_service.triage.planning import DEFECTS
-from oomedic_service.triage.reasons import Decision, Reason
 
 
 def conclude(context: Context, claim: Claim) -> None:

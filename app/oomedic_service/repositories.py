@@ -9,11 +9,11 @@ from oomedic.config import FILE_NAME, Config, parse_config
 from oomedic.errors import InputError
 from oomedic_service.context import Context
 from oomedic_service.github import NoAccess, NotFound
+from oomedic_service.queue.work import Claim, enqueue
 from oomedic_service.settings import Settings
 from oomedic_service.store.columns import now
 from oomedic_service.store.database import upsert
 from oomedic_service.store.models import Repository
-from oomedic_service.store.work import Claim, enqueue
 
 
 def config_of(repository: Repository) -> Config:

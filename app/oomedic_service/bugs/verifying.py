@@ -13,9 +13,14 @@ from oomedic.records.nodeid import NodeId
 from oomedic.report import code
 from oomedic.waivers import runnable_id, waiver_files
 from oomedic.waivers.waiver_file import read_waivers
+from oomedic_service.bugs import ledger, replies
 from oomedic_service.context import Context
 from oomedic_service.github import Repo
 from oomedic_service.github.records import Pull
+from oomedic_service.github.remote_tree import RemoteTree
+from oomedic_service.repositories import config_of
+from oomedic_service.scheduling import queueing
+from oomedic_service.scheduling.placement import Place, place_of, usual_place
 from oomedic_service.store.models import (
     OPEN_STATES,
     Bug,
@@ -25,10 +30,6 @@ from oomedic_service.store.models import (
     Repository,
 )
 from oomedic_service.store.runners import live_runners
-from oomedic_service.triage import ledger, queueing, replies
-from oomedic_service.triage.placement import Place, place_of, usual_place
-from oomedic_service.triage.remote_tree import RemoteTree
-from oomedic_service.triage.repositories import config_of
 
 MAX_TESTS = 5
 

@@ -8,7 +8,11 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session, undefer
 
 from oomedic.records.remedy import Remedy
+from oomedic_service.bugs import ledger, proposals
 from oomedic_service.github.requests import request_publish
+from oomedic_service.repositories import config_of
+from oomedic_service.scheduling import planning, queueing
+from oomedic_service.scheduling.placement import Place
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.models import (
     Bug,
@@ -20,9 +24,6 @@ from oomedic_service.store.models import (
     WaiverRow,
 )
 from oomedic_service.store.runners import live_runners
-from oomedic_service.triage import ledger, planning, proposals, queueing
-from oomedic_service.triage.placement import Place
-from oomedic_service.triage.repositories import config_of
 
 _REBOOT_SECONDS = 3600
 _ENDED = (InvestigationState.DONE, InvestigationState.FAILED)

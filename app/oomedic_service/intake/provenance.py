@@ -10,8 +10,8 @@ from oomedic_service.context import Context
 from oomedic_service.github import NotFound, Repo
 from oomedic_service.github.records import Pull, Run
 from oomedic_service.github.workflow import WORKFLOW_PATH
+from oomedic_service.intake.trust import Provenance
 from oomedic_service.store.models import Bug, Failure, Repository
-from oomedic_service.triage.trust import Provenance
 
 
 def trace(context: Context, repository: Repository, job: FailedJob) -> Provenance:

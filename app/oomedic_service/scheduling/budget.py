@@ -5,9 +5,9 @@ from datetime import timedelta
 from sqlalchemy import Row, select
 from sqlalchemy.orm import Session
 
+from oomedic_service.repositories import config_of
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Investigation, InvestigationState, Repository
-from oomedic_service.triage.repositories import config_of
 
 WAITING_FOR = "GPU budget: the last 24 hours have used up service.gpu_hours_per_day."
 # With less of the day's budget than this, an investigation would end without an answer.

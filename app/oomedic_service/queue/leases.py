@@ -6,10 +6,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, exists, select, update
 from sqlalchemy.orm import Session
 
+from oomedic_service.queue.work import Claim
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.database import Database, lock
 from oomedic_service.store.models import Work, WorkState
-from oomedic_service.store.work import Claim
 
 _LONGEST_BACKOFF_SECONDS = 900
 

@@ -7,6 +7,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from oomedic.errors import InputError
+from oomedic_service.bugs import ledger, lifecycle, proposals, replies
+from oomedic_service.scheduling import queueing, rounds
 from oomedic_service.store.models import (
     Approval,
     Bug,
@@ -15,7 +17,6 @@ from oomedic_service.store.models import (
     Investigation,
     InvestigationState,
 )
-from oomedic_service.triage import ledger, lifecycle, proposals, queueing, replies, rounds
 
 
 def available(session: Session, bug: Bug) -> tuple[str, ...]:

@@ -7,6 +7,10 @@ from sqlalchemy.orm import Session
 
 from oomedic.records.job import Job
 from oomedic_service.github.requests import request_dispatch
+from oomedic_service.queue.work import enqueue, runner_queue
+from oomedic_service.repositories import config_of
+from oomedic_service.scheduling import budget
+from oomedic_service.scheduling.placement import Place
 from oomedic_service.store.columns import now
 from oomedic_service.store.database import lock
 from oomedic_service.store.models import (
@@ -20,10 +24,6 @@ from oomedic_service.store.models import (
     RunnerRow,
 )
 from oomedic_service.store.runners import covers, live_runners
-from oomedic_service.store.work import enqueue, runner_queue
-from oomedic_service.triage import budget
-from oomedic_service.triage.placement import Place
-from oomedic_service.triage.repositories import config_of
 
 ACTIVE = (InvestigationState.RUNNING, InvestigationState.QUEUED, InvestigationState.NEEDS_APPROVAL)
 

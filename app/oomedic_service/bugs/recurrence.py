@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from oomedic_service.triage.reasons import Reason
+from oomedic_service.intake.reasons import Reason
 
 # A flaky OOM that never shows alone must not use up the budget of every other test.
 MAX_INVESTIGATIONS_PER_DAY = 3

@@ -1,0 +1,1 @@
+"""A bug's life, from its first failure to its fix."""

@@ -1,0 +1,1 @@
+"""From a delivery to a failure: the inbox, trust and provenance."""

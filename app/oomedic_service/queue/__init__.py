@@ -1,0 +1,1 @@
+"""The work that the database owns, and the leases on it."""

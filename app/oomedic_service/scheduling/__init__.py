@@ -1,0 +1,1 @@
+"""What runs where and when, and within which budget."""
