@@ -19,9 +19,9 @@ from pathlib import Path
 from oomedic.config import Config
 from oomedic.errors import InputError
 from oomedic.sizes import GIB
-from oomedic_worker.meters import open_meter
-from oomedic_worker.runner import Runner
-from oomedic_worker.trial import run_trial
+from oomedic_worker.investigation.meters import open_meter
+from oomedic_worker.investigation.runner import Runner
+from oomedic_worker.investigation.trial import run_trial
 
 TARGET = 0.10
 TEST = "test_work.py::test_work"

@@ -21,9 +21,9 @@ from oomedic.sizes import format_size, parse_size
 from oomedic.tree import Tree
 from oomedic_cli.output import out, print_json, progress
 from oomedic_cli.pasted_id import read_test
-from oomedic_worker.checkout import git, top_level
-from oomedic_worker.investigation import investigate
-from oomedic_worker.runner import Runner
+from oomedic_worker.investigation.checkout import git, top_level
+from oomedic_worker.investigation.investigate import investigate
+from oomedic_worker.investigation.runner import Runner
 
 DEFAULT_OUT = Path("oomedic-out")
 _RUNNER = "Runner"

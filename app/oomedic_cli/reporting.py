@@ -23,7 +23,7 @@ from oomedic.tree import Tree
 from oomedic_cli.output import progress
 from oomedic_service.ci.events import repository_of
 from oomedic_service.ci.reports import MAX_BODY_BYTES, MAX_TESTS_PER_JOB, Report
-from oomedic_worker.checkout import GitError, git, resolve
+from oomedic_worker.investigation.checkout import GitError, git, resolve
 
 # base64 adds a third, and the other fields need a little.
 _MAX_GZIP_BYTES = MAX_BODY_BYTES * 2 // 3

@@ -21,11 +21,11 @@ from oomedic_service.logbook import start_logging
 from oomedic_service.settings import Settings
 from oomedic_service.store.migrate import migrate
 from oomedic_service.web import create_app, sign_in_link
-from oomedic_worker.broker import Broker
+from oomedic_worker.fleet.broker import Broker
+from oomedic_worker.fleet.presence import runner_from
+from oomedic_worker.investigation.meters import open_meter
+from oomedic_worker.investigation.privacy import hide_process
 from oomedic_worker.locks import locked
-from oomedic_worker.meters import open_meter
-from oomedic_worker.presence import runner_from
-from oomedic_worker.privacy import hide_process
 
 log = logging.getLogger(__name__)
 

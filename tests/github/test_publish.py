@@ -7,7 +7,7 @@ from oomedic_cli.demo.sample import GREEDY_TEST, LEAKING_TEST
 from oomedic_service.bugs import actions
 from oomedic_service.store.evidence import read_evidence
 from oomedic_service.store.models import Investigation
-from oomedic_worker.publishing.patch import common_remedy
+from oomedic_worker.tasks.publishing.patch import common_remedy
 from support.github import writes
 from support.publishing import TESTS, WAIVES, changes, edit, publishing
 from support.stacks import WEBHOOK_SECRET

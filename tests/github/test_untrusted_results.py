@@ -12,8 +12,8 @@ from oomedic.records.job import Job
 from oomedic.records.result import read_result
 from oomedic.sizes import GIB, MIB
 from oomedic.tree import Tree
-from oomedic_worker.actions.unpacking import unpack
-from oomedic_worker.actions.vetting import vetted
+from oomedic_worker.tasks.actions.unpacking import unpack
+from oomedic_worker.tasks.actions.vetting import vetted
 from support.publishing import zipped
 
 

@@ -21,8 +21,8 @@ if not importlib.util.find_spec("oomedic_worker"):
 def runner(tmp_path):
     """The first GPU, held and idle."""
     from oomedic.errors import InputError
-    from oomedic_worker.meters import open_meter
-    from oomedic_worker.runner import Runner
+    from oomedic_worker.investigation.meters import open_meter
+    from oomedic_worker.investigation.runner import Runner
     from support.gpu_standin import standin_gpus
 
     with contextlib.ExitStack() as stack:

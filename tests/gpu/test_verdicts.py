@@ -9,7 +9,7 @@ def repair(project, runner, name):
     for library in ("libcst", "ruamel.yaml", "jinja2"):
         pytest.importorskip(library, reason=f"a whole investigation needs {library}")
     from oomedic.records.job import Job
-    from oomedic_worker.investigation import investigate
+    from oomedic_worker.investigation.investigate import investigate
 
     commit_all(project.path)
     config = project.config().model_copy(update={"engine": "vllm"})

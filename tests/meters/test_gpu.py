@@ -9,9 +9,9 @@ import pytest
 from oomedic.errors import InputError
 from oomedic.memory.snapshot import read_snapshot
 from oomedic.sizes import GIB
-from oomedic_worker.meters import hold_devices, open_meter
-from oomedic_worker.processes import Cancelled
-from oomedic_worker.runner import Runner
+from oomedic_worker.investigation.meters import hold_devices, open_meter
+from oomedic_worker.investigation.processes import Cancelled
+from oomedic_worker.investigation.runner import Runner
 from support.gpu_standin import standin_gpus
 from support.trials import Project, site_in
 

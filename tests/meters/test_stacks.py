@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from oomedic_worker.meters.stacks import UNATTRIBUTED, Stacks
+from oomedic_worker.investigation.meters.stacks import UNATTRIBUTED, Stacks
 
 CHECKOUT = Path("/home/ci/copies/abc")
 

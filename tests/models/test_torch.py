@@ -6,7 +6,7 @@ import pytest
 
 from oomedic.records.result import read_result
 from oomedic.sizes import MIB
-from oomedic_worker.runner import Runner
+from oomedic_worker.investigation.runner import Runner
 from support.gpu_standin import standin_gpus
 from support.trials import Project, commit_all
 

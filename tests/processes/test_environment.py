@@ -1,4 +1,4 @@
-from oomedic_worker.processes.environment import clean_environment
+from oomedic_worker.investigation.processes.environment import clean_environment
 
 SECRETS = {
     "OOMEDIC_HOME": "/srv/oomedic",

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from oomedic.errors import InputError, OomedicError
-from oomedic_worker.processes import Cancelled, run_supervised
-from oomedic_worker.processes.orphans import end_orphans
+from oomedic_worker.investigation.processes import Cancelled, run_supervised
+from oomedic_worker.investigation.processes.orphans import end_orphans
 from support.processes import is_alive, wait_for
 
 # Leaves a grandchild in a session of its own, and says so once it is there.
@@ -57,7 +57,7 @@ def worker(tmp_path):
     code = f"""
     import sys
     from pathlib import Path
-    from oomedic_worker.processes import run_supervised
+    from oomedic_worker.investigation.processes import run_supervised
     command = [sys.executable, "-S", "-c", {ESCAPE!r}, "hang"]
     run_supervised(command, folder=Path(), environment={{}}, output=Path("output"), seconds=600,
                    scratch=Path("scratch").resolve())

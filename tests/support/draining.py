@@ -8,8 +8,8 @@ from oomedic_service.queue.leases import claim_work, is_due
 from oomedic_service.queue.work import Fenced, Later
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.models import Work, WorkState
-from oomedic_worker.execution import execute
-from oomedic_worker.handlers import HANDLERS
+from oomedic_worker.fleet.execution import execute
+from oomedic_worker.fleet.handlers import HANDLERS
 
 
 def drain(context, kinds=None, *, skip=(), skip_waits=0, strict=True, handlers=HANDLERS):

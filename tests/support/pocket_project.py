@@ -7,9 +7,9 @@ from textwrap import dedent
 
 from oomedic.records.job import Job
 from oomedic_cli.demo.sample import MEMORY_LIMIT_BYTES, PLATFORM, build_sample, own_environment
-from oomedic_worker.checkout import git
-from oomedic_worker.investigation import investigate
-from oomedic_worker.runner import Runner
+from oomedic_worker.investigation.checkout import git
+from oomedic_worker.investigation.investigate import investigate
+from oomedic_worker.investigation.runner import Runner
 
 TESTS = "tests/test_generation.py"
 WAIVES = "tests/waives.txt"

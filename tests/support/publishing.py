@@ -17,9 +17,9 @@ from oomedic_cli.demo.sample import GREEDY_TEST, MEMORY_LIMIT_BYTES, PLATFORM, b
 from oomedic_service.queue.work import enqueue
 from oomedic_service.store.models import Bug, Investigation, InvestigationState, Work
 from oomedic_service.store.results import store_result
-from oomedic_worker.investigation import investigate
+from oomedic_worker.investigation.investigate import investigate
+from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.locks import locked
-from oomedic_worker.runner import Runner
 from support.github import standin
 from support.intake import Watch
 from support.processes import Deployment, wait_for

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from oomedic.config import Config
 from oomedic.sizes import GIB
-from oomedic_worker.meters import open_meter
-from oomedic_worker.runner import Runner
-from oomedic_worker.trial import run_trial
+from oomedic_worker.investigation.meters import open_meter
+from oomedic_worker.investigation.runner import Runner
+from oomedic_worker.investigation.trial import run_trial
 
 LIMIT = 8 * GIB
 # Mappings that are never touched count against the limit and cost no RAM.

@@ -7,8 +7,8 @@ import pytest
 
 from oomedic.errors import InputError
 from oomedic.sizes import GIB, MIB
-from oomedic_worker.runner import Runner
-from oomedic_worker.trial import Cancelled, SetupError, collect, run_setup
+from oomedic_worker.investigation.runner import Runner
+from oomedic_worker.investigation.trial import Cancelled, SetupError, collect, run_setup
 from support.trials import LIMIT, Project
 
 POOL = "INFO [gpu_worker.py:1] Available KV cache memory: {} GiB"

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typer.testing import CliRunner
 
 from oomedic_cli.main import build_app
-from oomedic_worker.checkout import git
+from oomedic_worker.investigation.checkout import git
 from support.waived import ROOT, WAIVES, tree_of
 
 OLD = "full:H100/test_m.py::test_a[x] SKIP (https://bugs.example/1)\n"

@@ -6,8 +6,8 @@ from oomedic_service.queue.work import Later
 from oomedic_service.store.columns import now
 from oomedic_service.store.database import lock
 from oomedic_service.store.models import Work
-from oomedic_worker.execution import execute, schedule_recurring
-from oomedic_worker.handlers import Handler
+from oomedic_worker.fleet.execution import execute, schedule_recurring
+from oomedic_worker.fleet.handlers import Handler
 from support.draining import drain
 from support.processes import wait_for
 from support.rows import ask, claim, rows

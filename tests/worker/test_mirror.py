@@ -3,8 +3,8 @@ import os
 import pytest
 
 from oomedic_service.queue.work import Later
-from oomedic_worker.checkout import resolve
-from oomedic_worker.mirror import has_commit, mirror, remove_unused_mirrors
+from oomedic_worker.investigation.checkout import resolve
+from oomedic_worker.tasks.mirror import has_commit, mirror, remove_unused_mirrors
 from support.github import commit_files, standin
 from support.stacks import REPOSITORY, fields, open_context
 

@@ -4,7 +4,7 @@ import sys
 # Root may read anything, so it becomes another user, as open to its own as any process starts.
 SCRIPT = """
 import ctypes, os, subprocess
-from oomedic_worker.privacy import hide_process
+from oomedic_worker.investigation.privacy import hide_process
 
 def readable():
     peek = ["/bin/cat", f"/proc/{os.getpid()}/environ"]

@@ -8,8 +8,8 @@ from oomedic.errors import InputError
 from oomedic_service.queue.work import runner_queue
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.models import RunnerRow, Work
-from oomedic_worker.broker import Broker
-from oomedic_worker.sweeper import inbox, sweep_runners, sweep_service
+from oomedic_worker.fleet.broker import Broker
+from oomedic_worker.fleet.sweeper import inbox, sweep_runners, sweep_service
 from support.rows import ask, claim
 from support.stacks import make_settings
 

@@ -9,7 +9,7 @@ from oomedic.errors import InputError
 from oomedic.records.job import Job
 from oomedic_cli import local
 from oomedic_cli.output import JsonFlag, RepoOption, TestArgument
-from oomedic_worker.checkout import GitError, git, resolve
+from oomedic_worker.investigation.checkout import GitError, git, resolve
 
 _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 

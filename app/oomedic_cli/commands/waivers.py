@@ -24,7 +24,7 @@ def command(
     from oomedic.tree import Tree
     from oomedic.waivers import list_waivers, runnable_id
     from oomedic.waivers.waiver_file import holds_on, on_its_architecture
-    from oomedic_worker.waiver_history import date_waivers
+    from oomedic_worker.investigation.waiver_history import date_waivers
 
     tree = Tree(repo)
     config = load_config(tree)

@@ -30,7 +30,7 @@ def command(
     from oomedic_service.context import Context
     from oomedic_service.logbook import start_logging
     from oomedic_service.settings import load_settings
-    from oomedic_worker.privacy import hide_process
+    from oomedic_worker.investigation.privacy import hide_process
 
     settings = load_settings(
         tags=",".join(tag or ()) or None,
@@ -46,7 +46,7 @@ def command(
     hide_process()
     start_logging(settings)
 
-    from oomedic_worker.worker import run_worker
+    from oomedic_worker.fleet.worker import run_worker
 
     with closing(Context(settings)) as context:
         run_worker(

@@ -23,9 +23,9 @@ from oomedic_service.store.migrate import schema_is_current
 from oomedic_service.store.models import Delivery
 from oomedic_service.store.runners import covers, live_runners
 from oomedic_service.web.views.runners import read_fleet
-from oomedic_worker.broker import check_broker
-from oomedic_worker.meters import open_meter
-from oomedic_worker.presence import runner_from
+from oomedic_worker.fleet.broker import check_broker
+from oomedic_worker.fleet.presence import runner_from
+from oomedic_worker.investigation.meters import open_meter
 
 _SHORTEST_TOKEN = 16
 

@@ -1,5 +1,0 @@
-"""Runners that are GitHub Actions jobs: one dispatched workflow runs a whole investigation."""
-
-from oomedic_worker.actions.following import follow_run
-
-__all__ = ["follow_run"]

@@ -1,0 +1,130 @@
+"""A runner's work: one investigation, from the database to the device and back."""
+
+import logging
+import os
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from sqlalchemy import func, select, update
+from sqlalchemy.exc import SQLAlchemyError
+
+from oomedic.errors import InputError, OomedicError
+from oomedic.records.job import Job
+from oomedic.records.trial import Trial
+from oomedic.redaction import redact
+from oomedic_service.context import Context
+from oomedic_service.queue.work import Claim, Later
+from oomedic_service.store import results
+from oomedic_service.store.evidence import store_folder
+from oomedic_service.store.models import (
+    BugState,
+    Investigation,
+    TrialRow,
+    Work,
+)
+from oomedic_worker.fleet.presence import runner_from
+from oomedic_worker.investigation.checkout import GitError
+from oomedic_worker.investigation.investigate import investigate
+from oomedic_worker.investigation.trial import Cancelled, SetupError, end_orphans
+from oomedic_worker.tasks.admission import admit
+from oomedic_worker.tasks.housekeeping import remove_ended_folders, result_folder
+from oomedic_worker.tasks.mirror import mirror
+
+log = logging.getLogger(__name__)
+
+_CANCEL_POLL_SECONDS = 1
+
+
+def run_assignment(context: Context, claim: Claim) -> None:
+    with context.session() as session:
+        row = session.get(Investigation, claim.subject_id)
+    if row is None or row.state not in results.UNFINISHED:
+        return
+    job = Job.model_validate(row.job)
+    commits = filter(None, (job.commit, job.failed, job.good, job.base))
+    refs = [row.ref] if row.ref else []
+    with ExitStack() as stack:
+        try:
+            fetched = mirror(context, row.repository.full_name, refs, commits)
+            repository = stack.enter_context(fetched)
+        except Later as later:
+            _show_wait(claim, redact(later.why, context.settings.secrets()))
+            raise
+        admitted = admit(claim, row, repository, claim.owner)
+        if admitted is not None:
+            with result_folder(context, row) as folder:
+                _Run(context, claim).investigate(admitted, repository, folder)
+    remove_ended_folders(context)
+
+
+def fail_assignment(_context: Context, claim: Claim, why: str) -> None:
+    with claim.transaction() as session:
+        if row := results.unfinished_investigation(session, claim.subject_id):
+            results.fail_investigation(session, row, why)
+
+
+def _show_wait(claim: Claim, why: str) -> None:
+    """A runner has credentials of its own, and only its log would tell that they are wrong."""
+    with claim.transaction() as session:
+        row = results.unfinished_investigation(session, claim.subject_id, with_bug=True)
+        if row and row.bug and row.bug.state == BugState.WAITING:
+            row.bug.waiting_for = f"The runner {claim.owner} to fetch the repository: {why}"
+
+
+class _Run:
+    def __init__(self, context: Context, claim: Claim) -> None:
+        self._context = context
+        self._claim = claim
+        passed = (os.environ.get(name, "") for name in context.settings.pass_env)
+        self._secrets = (*context.settings.secrets(), *filter(None, passed))
+        self._asked_at = time.monotonic()
+        self._cancelled = False
+
+    def investigate(self, job: Job, repository: Path, folder: Path) -> None:
+        claim = self._claim
+        log.info("investigating", extra={"test": job.test, "commit": job.commit})
+        # Another worker of this machine may have died since this one started.
+        end_orphans()
+        try:
+            investigate(
+                job,
+                repository,
+                folder,
+                runner_from(self._context.settings),
+                on_trial=self._store_trial,
+                cancelled=self._should_stop,
+            )
+        except Cancelled:
+            if not self._cancelled:
+                raise Later(0, "its worker was stopped") from None
+            log.info("investigation cancelled")
+            return
+        except OomedicError as error:
+            if not isinstance(error, GitError):
+                store_folder(claim, claim.subject_id, folder, self._secrets)
+            # Running it again would cost the same time and fail the same way.
+            if isinstance(error, SetupError):
+                raise InputError(str(error)) from None
+            raise
+        results.store_result(claim, claim.subject_id, folder, self._secrets)
+
+    def _store_trial(self, trial: Trial) -> None:
+        log.info("trial ended", extra={"trial": trial.number, "outcome": trial.outcome})
+        claim = self._claim
+        # The result holds every trial, so the database may be away without costing one.
+        with suppress(SQLAlchemyError), claim.transaction() as session:
+            row = session.get_one(Investigation, claim.subject_id)
+            furthest = select(func.max(TrialRow.number)).filter_by(investigation_id=row.id)
+            if trial.number > (session.scalar(furthest) or 0):
+                # The cap is for work that gets nowhere, not for a long run on restless machines.
+                session.execute(update(Work).filter_by(id=claim.work_id).values(attempts=1))
+            results.store_trial(session, row, trial, self._secrets)
+
+    def _should_stop(self) -> bool:
+        if time.monotonic() - self._asked_at >= _CANCEL_POLL_SECONDS:
+            state = select(Investigation.state).filter_by(id=self._claim.subject_id)
+            with suppress(SQLAlchemyError), self._context.session() as session:
+                self._cancelled = session.scalar(state) not in results.UNFINISHED
+            self._asked_at = time.monotonic()
+        return self._cancelled or self._claim.interrupted.is_set()

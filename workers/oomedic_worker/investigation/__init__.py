@@ -1,0 +1,1 @@
+"""An investigation on one runner. It needs a checkout and a device, and nothing of the service."""

@@ -1,0 +1,210 @@
+"""The lab of a real runner: it patches a copy, runs the trial and keeps the budgets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from oomedic.config import Config
+from oomedic.diagnosis.lab import BudgetSpent, Commit, Thresholds
+from oomedic.errors import InputError
+from oomedic.knobs import find_knobs
+from oomedic.knobs.knob import Knobs
+from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
+from oomedic.records.remedy import Applied, Remedy, apply_remedy
+from oomedic.records.trial import Observation, Purpose, Trial
+from oomedic.tree import Tree
+from oomedic.waivers import lift_waivers
+from oomedic_worker.investigation.checkout import git
+from oomedic_worker.investigation.copies import Copies
+from oomedic_worker.investigation.journal import Journal, fingerprint
+from oomedic_worker.investigation.meters import Meter
+from oomedic_worker.investigation.runner import Runner
+from oomedic_worker.investigation.trial import SetupError, collect, run_setup, run_trial
+
+
+@dataclass(frozen=True)
+class Station:
+    """Where an investigation runs, and who watches it."""
+
+    runner: Runner
+    meter: Meter
+    copies: Copies
+    journal: Journal
+    on_trial: Callable[[Trial], None] | None = None
+    cancelled: Callable[[], bool] | None = None
+
+
+class RunnerLab:
+    def __init__(self, job: Job, config: Config, station: Station) -> None:
+        self._job = job
+        self._config = config
+        self._station = station
+        self._test = NodeId.parse(job.test)
+        self._set_up: set[str] = set()
+        self._collected: dict[tuple[str, str], bool] = {}
+        self.trials: list[Trial] = []
+        capacity = min(device.capacity_bytes for device in station.meter.devices)
+        self.thresholds = Thresholds(
+            capacity=capacity,
+            headroom=round(capacity * config.search.headroom),
+            noise_floor=round(capacity * config.search.noise_floor),
+            passes=config.search.passes,
+        )
+        self._minutes = config.search.max_minutes
+        if job.max_minutes is not None:
+            self._minutes = min(self._minutes, job.max_minutes)
+
+    def require_test(self, commit: str) -> str | None:
+        """Raises for an unknown test. If only pytest knows it, says why it has no knobs."""
+        try:
+            find_knobs(self._tree(commit), self._config, self._test)
+        except InputError as error:
+            if not self._collects(self._job.test, commit):
+                raise
+            return str(error)
+        return None
+
+    def patch(self, remedy: Remedy, commit: str | None = None) -> tuple[Tree, Applied]:
+        tree = self._tree(commit)
+        return tree, apply_remedy(remedy, tree, self._config, self._test)
+
+    def edit(self, remedy: Remedy) -> Applied:
+        return self.patch(remedy)[1]
+
+    def knobs(self, remedy: Remedy, commit: str | None = None) -> Knobs:
+        tree = self.patch(remedy, commit)[0] if remedy.settings else self._tree(commit)
+        try:
+            return find_knobs(tree, self._config, self._test)
+        except InputError:
+            return Knobs(engine=self._config.engine, knobs=())
+
+    def has_test(self, test: str, commit: str | None = None) -> bool:
+        tree = self._tree(commit)
+        try:
+            node = NodeId.parse(test)
+        except InputError:
+            return False
+        if not tree.exists(self._config.test_path(node)):
+            return False
+        try:
+            find_knobs(tree, self._config, node)
+        except InputError:
+            return self._collects(test, commit or self._job.commit)
+        return True
+
+    def history(self, good: str, last: str | None = None) -> list[Commit]:
+        listing = git(
+            self._station.copies.path(self._job.commit),
+            *("-c", "core.quotePath=false", "log", "--first-parent", "--reverse", "--name-only"),
+            *("--diff-merges=first-parent", "--format=%x00%H %P%n:%s"),
+            f"{good}..{last or self._job.commit}",
+        )
+        commits = []
+        for entry in listing.split("\0")[1:]:
+            head, subject, *paths = filter(None, entry.split("\n"))
+            sha, *parents = head.split()
+            commits.append(Commit(sha, subject.removeprefix(":"), tuple(paths), tuple(parents)))
+        return commits
+
+    def run(
+        self,
+        purpose: Purpose,
+        remedy: Remedy,
+        *,
+        commit: str | None = None,
+        tests: Sequence[str] | None = None,
+    ) -> Trial:
+        commit, tests = commit or self._job.commit, tuple(tests or [self._job.test])
+        tree, applied = self.patch(remedy, commit)
+        if any(kept.still_applies for kept in applied.waivers.kept):
+            # The patch leaves a class's or file's waiver alone, but under it nothing would run.
+            scope = {"platforms": remedy.platforms, "bugs": remedy.bugs}
+            lift_waivers(tree, self._config, self._test, **scope, wider=True)
+        station, number = self._station, len(self.trials) + 1
+        setting = (self._config.tests, self._config.log_rules, self.thresholds, self._job.platform)
+        question = fingerprint(purpose, commit, tests, tree.diff(), station.meter.devices, setting)
+        trial = station.journal.recall(number, question)
+        if trial is None:
+            seen = self._observe(number, commit, tests, tree)
+            headroom = seen.memory.headroom_bytes if seen.memory else -1
+            trial = Trial(
+                **dict(seen),
+                number=number,
+                purpose=purpose,
+                commit=commit,
+                tests=tests,
+                settings=remedy.settings,
+                safe=seen.outcome == "passed" and headroom >= self.thresholds.headroom,
+            )
+            if trial.outcome == "error" and number == 1:
+                # An unknown test or a wrong command is bad input, not a verdict.
+                self._collect(self._job.test, commit)
+            station.journal.record(question, trial)
+        self.trials.append(trial)
+        if station.on_trial:
+            station.on_trial(trial)
+        if trial.outcome == "timeout":
+            self._seconds_left()
+        return trial
+
+    def _observe(self, number: int, commit: str, tests: Sequence[str], tree: Tree) -> Observation:
+        station, most = self._station, self._config.search.max_trials
+        if number > most:
+            raise BudgetSpent(f"its budget of {most} trial{'s' * (most > 1)} ran out")
+        deadline = min(self._config.tests.timeout_minutes * 60 * len(tests), self._seconds_left())
+        self._prepare(commit)
+        station.meter.wait_until_idle(station.cancelled)
+        with station.copies.patched(commit, tree.edits) as checkout:
+            return run_trial(
+                checkout,
+                self._config,
+                tests,
+                runner=station.runner,
+                meter=station.meter,
+                platform=self._job.platform,
+                folder=station.journal.begin(number),
+                deadline_seconds=deadline,
+                cancelled=station.cancelled,
+            )
+
+    def _seconds_left(self) -> float:
+        left = self._minutes * 60 - sum(trial.seconds for trial in self.trials)
+        if left <= 0:
+            raise BudgetSpent(f"its budget of {self._minutes:.3g} minutes ran out")
+        return left
+
+    def _prepare(self, commit: str) -> None:
+        station = self._station
+        if commit in self._set_up or not (station.runner.setup or self._config.tests.setup):
+            return
+        try:
+            run_setup(
+                station.copies.path(commit),
+                self._config,
+                runner=station.runner,
+                log=station.journal.folder / f"setup-{commit[:10]}.txt",
+                platform=self._job.platform,
+                cancelled=station.cancelled,
+            )
+        except SetupError as error:
+            if commit == self._job.commit:
+                raise
+            # An older commit that no longer builds costs a check, not the investigation.
+            raise InputError(str(error)) from None
+        self._set_up.add(commit)
+
+    def _collect(self, test: str, commit: str) -> list[str]:
+        self._prepare(commit)
+        checkout, runner = self._station.copies.path(commit), self._station.runner
+        return collect(checkout, self._config, test, runner=runner, platform=self._job.platform)
+
+    def _collects(self, test: str, commit: str) -> bool:
+        if (test, commit) not in self._collected:
+            try:
+                self._collected[test, commit] = bool(self._collect(test, commit))
+            except InputError:
+                self._collected[test, commit] = False
+        return self._collected[test, commit]
+
+    def _tree(self, commit: str | None) -> Tree:
+        return Tree(self._station.copies.path(commit or self._job.commit))

@@ -1,0 +1,62 @@
+"""What a trial needs from a meter."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from oomedic.memory.record import Device, MemoryRecord, MeterName
+from oomedic_worker.investigation.meters.journals import Journal
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished pytest, as its meter needs to know it. Times are time.time()'s."""
+
+    checkout: Path
+    # Where a meter may leave evidence.
+    folder: Path
+    journals: Sequence[Journal]
+    started: float
+    # When the last test began, if others were replayed before it.
+    since: float = -math.inf
+    # From the last test's set-up to the end of its call.
+    active: tuple[float, float] = (-math.inf, math.inf)
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    record: MemoryRecord
+    peak_time: float
+    snapshot: Path | None = None
+
+
+class Watch(Protocol):
+    """One trial's measurement."""
+
+    def sample(self, root: int) -> None:
+        """Called many times a second while the tree under `root` runs."""
+
+    def read(self, run: Run) -> Reading | None: ...
+
+    def used_at(self, time: float) -> int | None:
+        """After `read`: the device's use, where the test's own process cannot know it."""
+
+
+class Meter(Protocol):
+    @property
+    def name(self) -> MeterName: ...
+
+    @property
+    def devices(self) -> tuple[Device, ...]: ...
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Variables that give a trial these devices."""
+
+    def wait_until_idle(self, cancelled: Callable[[], bool] | None = None) -> bool:
+        """Waits, for as long as the runner allows, and returns whether the devices are idle."""
+
+    def watch(self) -> Watch: ...

@@ -1,0 +1,98 @@
+"""Runs a repository's code: its set-up, the collection of a test, and one trial."""
+
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from oomedic.config import Config
+from oomedic.errors import InputError, OomedicError
+from oomedic.records.trial import Observation
+from oomedic_worker.investigation.meters import Meter
+from oomedic_worker.investigation.meters.journals import read_journals
+from oomedic_worker.investigation.processes import Cancelled
+from oomedic_worker.investigation.processes.orphans import end_orphans
+from oomedic_worker.investigation.runner import Runner
+from oomedic_worker.investigation.trial.items import read_session
+from oomedic_worker.investigation.trial.launch import Launch, fill_platform, scratch_folder
+from oomedic_worker.investigation.trial.log import copy_bounded, last_words
+from oomedic_worker.investigation.trial.observe import observe
+from oomedic_worker.investigation.trial.outcome import describe, why_not_run
+
+__all__ = ["Cancelled", "SetupError", "collect", "end_orphans", "run_setup", "run_trial"]
+
+
+class SetupError(OomedicError):
+    """A set-up command failed on this commit. Another commit may still build."""
+
+
+def run_trial(
+    checkout: Path,
+    config: Config,
+    tests: Sequence[str],
+    *,
+    runner: Runner,
+    meter: Meter,
+    platform: str | None,
+    folder: Path,
+    deadline_seconds: float,
+    cancelled: Callable[[], bool] | None = None,
+) -> Observation:
+    """Runs the ids in order in a fresh pytest. The outcome and the memory are the last id's."""
+    checkout = checkout.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(checkout) as scratch:
+        launch = Launch(checkout, scratch, config, runner, platform, meter, cancelled)
+        started, watch = time.time(), meter.watch()
+        ending = launch.pytest(tests, deadline_seconds, watch=watch.sample)
+        return observe(launch, tests[-1], ending, watch, started, folder)
+
+
+def collect(
+    checkout: Path,
+    config: Config,
+    test: str,
+    *,
+    runner: Runner,
+    platform: str | None,
+    cancelled: Callable[[], bool] | None = None,
+) -> list[str]:
+    """The ids that `test` selects. Empty if its module skips itself or a conftest deselects it."""
+    checkout = checkout.resolve()
+    with scratch_folder(checkout) as scratch:
+        launch = Launch(checkout, scratch, config, runner, platform, cancelled=cancelled)
+        seconds = config.tests.timeout_minutes * 60
+        ending = launch.pytest([test], seconds, flags=["--collect-only"])
+        session = read_session(read_journals(scratch))
+        if session and session.collected is not None:
+            skipped = [entry["skipped"] for entry in session.not_collected]
+            if ending.status in (0, 5) or (skipped and all(skipped)):
+                return [found for found, selected in session.collected.items() if selected]
+            if not skipped and "not found" in last_words(launch.output):
+                raise InputError(f"pytest finds no test {test} in {config.tests.root}")
+        raise InputError(why_not_run(session, ending, launch.output, test))
+
+
+def run_setup(
+    checkout: Path,
+    config: Config,
+    *,
+    runner: Runner,
+    log: Path,
+    platform: str | None = None,
+    cancelled: Callable[[], bool] | None = None,
+) -> None:
+    """Runs the runner's set-up and then the repository's, at the checkout's root."""
+    checkout = checkout.resolve()
+    for command in filter(None, (runner.setup, config.tests.setup)):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(checkout) as scratch, log.open("ab") as kept:
+            launch = Launch(checkout, scratch, config, runner, platform, cancelled=cancelled)
+            minutes = config.tests.setup_timeout_minutes
+            status = launch.run(fill_platform(command, platform), checkout, minutes * 60).status
+            launch.output.touch()
+            copy_bounded(launch.output, kept)
+            if status != 0:
+                how = f"took over {minutes:g} minutes" if status is None else describe(status)
+                words = last_words(launch.output)
+                raise SetupError(f"the set-up command `{shlex.join(command)}` {how}: {words}")

@@ -1,0 +1,116 @@
+"""A trial's output: cut by item for reading, and bounded for keeping."""
+
+import mmap
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from oomedic.redaction import MASK
+from oomedic.sizes import MIB, format_size
+from oomedic_probe import layout
+from oomedic_worker.investigation.meters.journals import Journal
+from oomedic_worker.investigation.trial.items import Item
+
+_HEAD_BYTES = 2 * MIB
+_TAIL_BYTES = 6 * MIB
+_LONGEST_LINE = 2**16
+_BANNER = layout.ITEM_BANNER.encode()
+
+
+def _lines(path: Path, start: int = 0, end: float = float("inf")) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        file.seek(start)
+        while start < end and (line := file.readline(_LONGEST_LINE)):
+            start += len(line)
+            yield line
+
+
+class Log:
+    def __init__(self, path: Path, journals: Sequence[Journal]) -> None:
+        self._path = path
+        path.touch()
+        self._children = [
+            (journal, output)
+            for journal in journals
+            if (output := journal.path.with_suffix(layout.OUTPUT)).is_file()
+        ]
+        self._starts: dict[str, int] = {}
+        offset = 0
+        for line in _lines(path):
+            if line.startswith(_BANNER):
+                test = line[len(_BANNER) :].rstrip(b"\n").decode(errors="replace")
+                self._starts.setdefault(test, offset)
+            offset += len(line)
+
+    def lines(self, item: Item | None = None, *, earlier: bool = False) -> Iterator[bytes]:
+        """What was printed while the item ran, or up to its end; without one, everything."""
+        if item is None:
+            start, end, began, ended = 0, float("inf"), 0.0, float("inf")
+        else:
+            start = self._starts.get(item.test, 0)
+            later = [offset for offset in self._starts.values() if offset > start]
+            end = min(later, default=self._summary(start) if item.done else float("inf"))
+            began, ended = item.started["time"], item.done["time"] if item.done else float("inf")
+        if earlier:
+            start, began = 0, 0.0
+        yield from _lines(self._path, start, end)
+        for journal, output in self._children:
+            if journal.entries[0]["time"] <= ended and output.stat().st_mtime + 0.02 >= began:
+                yield f"\n[oomedic] output that process {journal.pid} sent elsewhere\n".encode()
+                yield from _lines(output)
+
+    def _summary(self, start: int) -> int:
+        """Where pytest's summary begins, which repeats the failures of earlier items."""
+        for line in _lines(self._path, start):
+            if line.startswith(layout.END_BANNER.encode()):
+                break
+            start += len(line)
+        return start
+
+    def keep(self, destination: Path) -> None:
+        with destination.open("wb") as kept:
+            copy_bounded(self._path, kept)
+            for journal, output in self._children:
+                if kept.tell() < 2 * (_HEAD_BYTES + _TAIL_BYTES):
+                    heading = f"\n[oomedic] output that process {journal.pid} sent elsewhere\n"
+                    kept.write(heading.encode())
+                    copy_bounded(output, kept, share=8)
+
+
+def mask_in_place(path: Path, secrets: Sequence[bytes]) -> None:
+    """Keeps the file's length and time, by which its parts are matched to tests."""
+    # An empty file cannot be mapped, and a container may have made it as another user.
+    with suppress(OSError, ValueError):
+        before = path.stat()
+        with (
+            os.fdopen(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file,
+            mmap.mmap(file.fileno(), 0) as text,
+        ):
+            for secret in (secret for secret in secrets if len(secret) >= len(MASK)):
+                at = -1
+                while (at := text.find(secret, at + 1)) >= 0:
+                    text[at : at + len(secret)] = MASK.encode().ljust(len(secret), b"*")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def copy_bounded(source: Path, destination: BinaryIO, share: int = 1) -> None:
+    head, tail = _HEAD_BYTES // share, _TAIL_BYTES // share
+    with source.open("rb") as file:
+        left_out = source.stat().st_size - head - tail
+        destination.write(file.read(head))
+        if left_out > 0:
+            destination.write(f"\n[oomedic] {format_size(left_out)} left out\n".encode())
+            file.seek(-tail, os.SEEK_END)
+        destination.write(file.read(tail))
+
+
+def last_words(path: Path, count: int = 3) -> str:
+    """The lines that say why a command failed: the last errors, or else the last of all."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 8192, 0))
+        lines = [line.strip() for line in file.read().decode(errors="replace").splitlines()]
+    lines = [line for line in lines if line and not line.startswith(("[oomedic]", "==="))]
+    errors = [line for line in lines if "error" in line.lower()]
+    return " ".join((errors or lines)[-count:])[-600:] or "it printed nothing"

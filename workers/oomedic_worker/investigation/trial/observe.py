@@ -1,0 +1,133 @@
+"""Puts a finished pytest's journals, output and measurements together."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from oomedic.memory.engine import EngineReport
+from oomedic.memory.engine_lines import read_engine_lines
+from oomedic.memory.record import MemoryRecord
+from oomedic.records.trial import CaseRun, Observation
+from oomedic.sizes import MIB, format_size
+from oomedic_worker.investigation.meters.journals import Entry, Journal, read_journals
+from oomedic_worker.investigation.meters.meter import Reading, Run, Watch
+from oomedic_worker.investigation.processes import Ending
+from oomedic_worker.investigation.trial.items import Item, read_session
+from oomedic_worker.investigation.trial.launch import Launch
+from oomedic_worker.investigation.trial.log import Log
+from oomedic_worker.investigation.trial.outcome import Judge, Judged
+
+_LOG_FILE = "log.txt"
+# With less than this left, even a thread cannot start, and a crash may have no words.
+_AT_THE_LIMIT = 8 * MIB
+_MOST_LIMITS = 10
+
+
+def observe(
+    launch: Launch, test: str, ending: Ending, watch: Watch, started: float, folder: Path
+) -> Observation:
+    journals = read_journals(launch.scratch)
+    session = read_session(journals)
+    items = session.items if session else []
+    log = Log(launch.output, journals)
+    log.keep(folder / _LOG_FILE)
+    judge = Judge(launch.config, log, ending)
+    outcomes = [(item, judge.item(item)) for item in items]
+    judged = judge.trial(
+        session, [outcome for item, outcome in outcomes if item.judged], launch.output, test
+    )
+    own = [item for item in items if item.judged]
+    reading = watch.read(
+        Run(
+            checkout=launch.checkout,
+            folder=folder,
+            journals=journals,
+            started=started,
+            since=own[0].started["time"] if own and not items[0].judged else -math.inf,
+            active=(own[0].started["time"], own[-1].called) if own else (0, 0),
+            out_of_memory=judged.outcome == "oom",
+        )
+    )
+    memory = _complete(reading, journals, _engine(log, own, reading), judged) if reading else None
+    if memory and own and not own[-1].done and judged.outcome == "failed":
+        judged = _crash_at_the_limit(judged, memory)
+        outcomes[-1] = (own[-1], judged)
+    files = {"log": _LOG_FILE}
+    if reading and reading.snapshot:
+        files["snapshot"] = reading.snapshot.name
+    return Observation(
+        outcome=judged.outcome,
+        reason=judged.reason,
+        seconds=round(ending.seconds, 3),
+        cases=tuple(
+            CaseRun(
+                test=item.test,
+                outcome=outcome.outcome,
+                before_bytes=_used(item.started, watch),
+                after_bytes=_used(item.done, watch),
+                peak_bytes=_peak(item, memory, started) if len(own) > 1 else None,
+                pool_bytes=_engine_of(log, item).pool_bytes if len(own) > 1 else None,
+            )
+            for item, outcome in outcomes
+        ),
+        finding=judged.finding,
+        memory=memory,
+        files=files,
+    )
+
+
+def _used(entry: Entry | None, watch: Watch) -> int | None:
+    if entry is None:
+        return None
+    return watch.used_at(entry["time"]) if entry["used"] is None else int(entry["used"])
+
+
+def _peak(item: Item, memory: MemoryRecord | None, started: float) -> int | None:
+    first, last = item.started["time"] - started, item.called - started
+    samples = memory.timeline if memory else ()
+    return max((s.used_bytes for s in samples if first <= s.seconds <= last), default=None)
+
+
+def _crash_at_the_limit(judged: Judged, memory: MemoryRecord) -> Judged:
+    if memory.meter != "host" or memory.headroom_bytes >= _AT_THE_LIMIT:
+        return judged
+    return Judged("oom", f"{judged.reason}, {format_size(memory.headroom_bytes)} from the limit")
+
+
+def _engine(log: Log, items: Sequence[Item], reading: Reading) -> EngineReport:
+    """The engine that was alive at the peak: the item's own, or else a shared fixture's."""
+    begun = [item for item in items if item.started["time"] <= reading.peak_time]
+    item = begun[-1] if begun else next(iter(items), None)
+    report = _engine_of(log, item)
+    return _engine_of(log, item, earlier=True) if report == EngineReport() else report
+
+
+def _engine_of(log: Log, item: Item | None, *, earlier: bool = False) -> EngineReport:
+    lines = log.lines(item, earlier=earlier)
+    return read_engine_lines(line.decode(errors="replace") for line in lines)
+
+
+def _complete(
+    reading: Reading, journals: Sequence[Journal], engine: EngineReport, judged: Judged
+) -> MemoryRecord:
+    record = reading.record
+    foreign = sorted({entry["package"] for each in journals for entry in each.all("foreign")})
+    limits = [
+        *record.limits,
+        *(
+            f"The test imported {package} from an installed copy that was not built from this "
+            "commit. A set-up command can build or install each commit."
+            for package in foreign
+        ),
+        *(entry["sentence"] for each in journals for entry in each.all("limit")),
+    ]
+    refused = judged.finding if judged.outcome == "oom" else None
+    stated = refused.model_dump(include={"requested_bytes", "stranded_bytes"}) if refused else {}
+    return record.model_copy(
+        update={
+            **{name: size for name, size in stated.items() if getattr(record, name) is None},
+            "engine": engine,
+            "foreign_code": tuple(foreign),
+            "limits": tuple(dict.fromkeys(limits))[:_MOST_LIMITS],
+        }
+    )

@@ -1,0 +1,1 @@
+"""What a worker does for the service: publishing, Actions runners and mirrors."""

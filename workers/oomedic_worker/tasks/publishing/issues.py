@@ -1,0 +1,61 @@
+"""A bug's one issue, for evidence that no pull request carries."""
+
+from oomedic_service.bugs import ledger
+from oomedic_service.github import NotFound
+from oomedic_service.github.records import Issue
+from oomedic_service.github.wording import is_marked, marked, shorten, slug
+from oomedic_service.store.models import BugState
+from oomedic_worker.tasks.publishing.case import Case
+from oomedic_worker.tasks.publishing.reporting import Report
+
+
+def report_in_issue(case: Case) -> None:
+    """A later result is a comment on it. One that a person closed stays closed."""
+    marker = f"bug-{slug(case.bug.test)}"
+    try:
+        issue = _find(case, marker)
+        if issue is None or not is_marked(issue.body, case.marker):
+            issue = _write(case, issue, marker)
+    except NotFound as error:
+        if error.status != 410:
+            raise
+        _settle(case, "The evidence is on this page only, because the repository has no issues.")
+        return
+    with case.locked() as (session, bug):
+        if bug.issue_number != issue.number:
+            bug.issue_number, bug.issue_url = issue.number, issue.html_url
+            ledger.note(session, bug, "issue_opened", f"Opened #{issue.number}: {issue.title}")
+    _settle(case, f"The evidence is in #{issue.number}.")
+
+
+def _find(case: Case, marker: str) -> Issue | None:
+    if case.bug.issue_number:
+        try:
+            return case.repo.issue(case.bug.issue_number)
+        except NotFound:
+            pass  # it was deleted
+    return case.repo.find_issue(marker)
+
+
+def _write(case: Case, issue: Issue | None, marker: str) -> Issue:
+    report = Report(case)
+    report.link_evidence()
+    notes = []
+    if case.patched:
+        setting = "mitigations" if case.manners.max_open else "max_open"
+        notes.append(f"There is no pull request, because of this repository's {setting} setting.")
+    text = report.markdown(*notes)
+    case.check()
+    if issue:
+        case.repo.comment(issue.number, case.marker, text)
+        return issue
+    body = marked(marked(text, case.marker), marker)
+    return case.repo.create_issue(shorten(report.summary), body, case.manners.labels)
+
+
+def _settle(case: Case, where: str) -> None:
+    if case.verdict in ("not_reproduced", "already_fixed") and not case.patched:
+        case.settle(BugState.PASSING, f"It passes when it is run again. {where}")
+    else:
+        what = "A person to apply the patch" if case.is_cure else "A real fix"
+        case.settle(BugState.NEEDS_FIX, f"{what}. {where}")
