@@ -109,9 +109,8 @@ class Credentials:
         return answer["token"], datetime.fromisoformat(answer["expires_at"])
 
     def _jwt(self) -> str:
-        from jwt import PyJWTError
-
         from github import Auth
+        from jwt import PyJWTError
 
         if not self._app:
             raise NoAccess("this needs a GitHub App, and only a token is set")

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from oomedic_cli.main import build_app
 from oomedic_service.settings import Settings
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.mark.parametrize("service", ["web", "worker", "gpu-worker"])

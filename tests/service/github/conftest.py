@@ -2,7 +2,6 @@ import pytest
 
 from oomedic_service.github import GitHub
 from support.github import commit_files, standin
-from support.publishing import Recorded, publishing
 
 
 @pytest.fixture(scope="session")
@@ -41,14 +40,3 @@ def github(hub):
 def repo(github, hosted):
     """The same repository through the gateway."""
     return github.repository(hosted.full_name)
-
-
-@pytest.fixture(scope="session")
-def recorded(tmp_path_factory):
-    return Recorded.shared(tmp_path_factory)
-
-
-@pytest.fixture
-def watch(tmp_path, recorded):
-    with publishing(tmp_path, recorded) as watch:
-        yield watch
