@@ -31,7 +31,7 @@ def test_a_greedy_pool_runs_out_and_a_smaller_one_shows_the_demand(runner, proje
     memory = passing.memory
     assert passing.outcome == "passed"
     assert share(memory, memory.headroom_bytes) == 0.04
-    assert share(memory, memory.demand_bytes - memory.outside_torch_bytes) == 0.41
+    assert share(memory, memory.need_bytes - memory.outside_torch_bytes) == 0.41
     assert share(memory, site_in(memory, "generate").peak_bytes) == 0.11
     growth = measure_growth(memory, memory.capacity_bytes // 100)
     assert (growth.rises, growth.unknown) == ((), None)
@@ -59,5 +59,5 @@ def test_another_process_on_the_card_is_not_the_tests_demand(runner, project, ne
     memory = seen.memory
     assert seen.outcome == "oom"
     assert 0.49 < memory.others_bytes / memory.capacity_bytes < 0.6
-    assert memory.demand_bytes < 2**31
+    assert memory.need_bytes < 2**31
     assert neighbour.poll() is None

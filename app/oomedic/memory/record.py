@@ -30,6 +30,9 @@ class Site(Model):
     # goes within a step therefore counts as nothing, and only what is kept can rise. Without a
     # stack, it is what was added since the first step.
     kept_bytes: tuple[int, ...] = ()
+    # It is the engine's KV pool or a part of it, so it is neither need nor growth. A pool outside
+    # PyTorch has no stack.
+    pool: bool = False
 
 
 class Sample(Model):
@@ -68,6 +71,8 @@ class MemoryRecord(Model):
     capacity_bytes: int
     # The most that was really held, others' use included. A refused request is not in it.
     peak_bytes: int
+    # How much lower the peak would be if the allocator cached nothing that it can give back.
+    cached_bytes: int = 0
     others_bytes: int = 0
     others: tuple[Process, ...] = ()
     devices: tuple[DeviceUse, ...] = ()
@@ -83,9 +88,12 @@ class MemoryRecord(Model):
     sites: tuple[Site, ...] = ()
     # Emptier processes or devices of the test in which a stack grew. Each has its own steps.
     beside: tuple["MemoryRecord", ...] = ()
-    # At the OOM, if there was one: the refused request, and what the allocator could not reuse.
+    # At the OOM, if there was one: the refused request and its stack, what the allocator could
+    # not reuse, and what it could still have had from the device.
     requested_bytes: int | None = None
+    refused_stack: tuple[Frame, ...] = ()
     stranded_bytes: int | None = None
+    free_bytes: int | None = None
     outside_torch_bytes: int | None = None
     # The test's processes that the probe did not reach.
     missed: tuple[Process, ...] = ()
@@ -94,12 +102,29 @@ class MemoryRecord(Model):
     foreign_code: tuple[str, ...] = ()
     # What the meter could not do and why, as sentences for the report.
     limits: tuple[str, ...] = ()
+    # Why `sites` do not show the whole run, as a clause. Growth that they show is still there,
+    # but they cannot exclude it.
+    incomplete: str | None = None
+
+    @property
+    def pool_bytes(self) -> int:
+        """The KV pool as the engine states it, or else as its stacks show it."""
+        return self.engine.pool_bytes or sum(site.peak_bytes for site in self.sites if site.pool)
+
+    @property
+    def need_bytes(self) -> int:
+        """What the test cannot do without. A pool takes what is left, so a peak hides a rise."""
+        return self.peak_bytes - self.cached_bytes - self.pool_bytes - self.others_bytes
 
     @property
     def headroom_bytes(self) -> int:
-        return self.capacity_bytes - self.peak_bytes
+        """The capacity less the need, the pool and others' use."""
+        return self.capacity_bytes - self.peak_bytes + self.cached_bytes
+
+    def has_headroom(self, required_bytes: int) -> bool:
+        """Whether a pass with this record is safe."""
+        return self.headroom_bytes >= required_bytes
 
     @property
     def demand_bytes(self) -> int:
-        """peak - pool - others' use. A pool takes what is left, so the peak hides a regression."""
-        return self.peak_bytes - (self.engine.pool_bytes or 0) - self.others_bytes
+        return self.need_bytes

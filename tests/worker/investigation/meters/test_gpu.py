@@ -95,7 +95,7 @@ def test_others_use_is_told_from_the_tests_and_from_the_drivers(tmp_path, gpus, 
     gpus.occupy(1, 5 * GIB)
     memory = run(tmp_path, "def test_it(): serve(device=1)").memory
     assert (memory.meter, memory.capacity_bytes, memory.others_bytes) == ("gpu", 79 * GIB, 5 * GIB)
-    assert (memory.demand_bytes, memory.outside_torch_bytes) == (30 * GIB + CONTEXT, CONTEXT)
+    assert (memory.need_bytes, memory.outside_torch_bytes) == (30 * GIB + CONTEXT, CONTEXT)
     assert [use.before_bytes for use in memory.devices] == [70 * GIB, 5 * GIB]
     assert [use.after_bytes for use in memory.devices] == [70 * GIB, 5 * GIB]
     assert [site.peak_bytes for site in memory.sites] == [30 * GIB, CONTEXT]

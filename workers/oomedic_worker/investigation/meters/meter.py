@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from oomedic.memory.engine import EngineReport
 from oomedic.memory.record import Device, MemoryRecord, MeterName
 from oomedic_worker.investigation.meters.journals import Journal
 
@@ -24,6 +25,8 @@ class Run:
     # From the last test's set-up to the end of its call.
     active: tuple[float, float] = (-math.inf, math.inf)
     out_of_memory: bool = False
+    # What the engine that was alive at a moment said of itself.
+    engine_at: Callable[[float], EngineReport] = lambda _: EngineReport()
 
 
 @dataclass(frozen=True)
