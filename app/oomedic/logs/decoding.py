@@ -4,20 +4,25 @@ import codecs
 import gzip
 import io
 import itertools
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 
 from oomedic.errors import InputError
 
 MAX_UNPACKED_BYTES = 16 * 2**30
-_HEAD_BYTES = 4096
+_HEAD_BYTES = 2**16
 _CHUNK_BYTES = 2**20
 _ARCHIVES = {
-    b"PK\x03\x04": "zip",
-    b"\xfd7zXZ\x00": "xz",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"BZh91AY&SY": "bzip2",
+    "zip": rb"PK\x03\x04",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "bzip2": rb"BZh\d1AY&SY",
+    "7z": rb"7z\xbc\xaf",
+    "tar": rb"(?s).{257}ustar[ \x00]",
 }
+# Terminals have a use for the bell, the backspace and the escape, and none for these.
+_NEVER_TYPED = re.compile(r"[\x00-\x06\x10-\x1a\x1c-\x1f]")
 
 
 def utf8_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -27,8 +32,8 @@ def utf8_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for _ in range(2):
         if head.startswith(b"\x1f\x8b"):
             head, stream = peek(_unpacked(stream))
-    for magic, name in _ARCHIVES.items():
-        if head.startswith(magic):
+    for name, magic in _ARCHIVES.items():
+        if re.match(magic, head):
             raise InputError(f"the log is packed with {name}; unpack it first (only gzip is read)")
     if encoding := _wide_encoding(head):
         decoded = codecs.iterdecode(stream, encoding, errors="replace")
@@ -36,6 +41,13 @@ def utf8_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     if b"\n" not in head and b"\r" in head:
         return _with_newlines(stream)
     return stream
+
+
+def is_binary(head: bytes) -> bool:
+    """Whether the start of a stream is mostly what no text holds, in whatever encoding."""
+    text = head.decode(errors="replace")
+    controls = len(_NEVER_TYPED.findall(text))
+    return controls > len(text) / 100 and controls + text.count("\ufffd") > len(text) / 4
 
 
 def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

@@ -5,6 +5,8 @@ import math
 import re
 from dataclasses import dataclass
 
+import re2
+
 from oomedic.logs import lines
 from oomedic.logs.figures import capacity_before, read_figures
 from oomedic.logs.finding import Finding, Kind
@@ -14,9 +16,9 @@ from oomedic.logs.window import Window
 _MAX_MESSAGE = 1000
 _MAX_EXCERPT = 4000
 _RAISED = re.compile(r" {0,2}E {2,}| ?E \w")
-_DECORATION = re.compile(r"^[\s│|]*(?:E\s+)?|\s*│\s*$")
+_DECORATION = re.compile(r"^[\s│|]*(?:E\s+)?|(?<!\s)\s*+│\s*+$")
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)\b(?::|$)|what\(\):|\(\d+\) ")
-_SOURCE = re.compile(
+_SOURCE = re2.compile(
     r"(?:[>❱] +)?(?:\d+ +[│ ]*|-+> \d+ +)?"
     r"(?:case \S+:|(?:raise|except|return|def|class|import|throw|catch) [\w(\"']|from \S+ import "
     r"|[#@]\s?[a-zA-Z]"

@@ -15,8 +15,9 @@ from oomedic.logs.rules import Rulebook
 from oomedic.logs.session import MAX_AFTER, MAX_CASES, Case
 from oomedic.logs.text import TextReader
 
+# Atomic, so that no comment is tried again as the start of a longer one.
 _START = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*(?:<\?.*?\?>\s*|<!--.*?-->\s*)*<test(?:suite|case)", re.S
+    rb"(?:\xef\xbb\xbf)?(?>\s+|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>\[]*>)*+<test(?:suite|case)", re.S
 )
 # XML forbids these, yet reports hold them.
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|&#(?:27|x1[bB]);")

@@ -33,13 +33,15 @@ _SOURCES = (
     r"(?:\[[\d/:-]+\] )?\[TRT-LLM\] (?:\[RANK \d+\] )?\[[A-Z]\] ",
     r"\([\w .:-]*pid=\d+[^)]*\) ?",  # vLLM's and Ray's workers
     r"(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) [\d-]+ [\d:.]+ \[?[\w/.]+:\d+\] ?",
-    r"\[[\d-]+ [\d:]+(?: [A-Z]+\d+)+\] ",  # SGLang
+    r"\[(?:[\d-]+ )?[\d:.]+(?: [A-Z_]+\d+)+\] ",  # SGLang
 )
 _SOURCE = re.compile(f"(?:{'|'.join(_SOURCES)})*")
 _RANK = re.compile(
     r"(?i:\[(?:rank|default) ?(\d{1,6})\]|\brank[=: ] ?(\d{1,6})\b)"
-    r"|[_ ]TP(\d{1,4})[_\] ]|\[\d+,(\d{1,6})\]<std|^ ?(\d{1,4}): "
+    r"|\[\d+,(\d{1,6})\]<std|^ ?(\d{1,4}): "
 )
+# `[10:00:00 DP1 PP0 TP3]` in SGLang, `(Worker_DP1_PP0_TP3 pid=7)` in vLLM.
+_PARALLEL_RANK = re.compile(r"[_ ]([DPT]P)(\d{1,4})(?=[_\] ])")
 
 
 def plain(text: str) -> str:
@@ -55,6 +57,16 @@ def body(line: str) -> str:
     return _SOURCE.sub("", line, count=1)
 
 
+def ranks(line: str) -> tuple[int, ...]:
+    """Returns what tells the line's process from the engine's others; empty if it names none.
+
+    That is its one rank, or its rank in each of data, pipeline and tensor parallelism.
+    """
+    if found := _RANK.search(line):
+        return (int(next(filter(None, found.groups()))),)
+    return tuple(int(number) for _, number in sorted(dict(_PARALLEL_RANK.findall(line)).items()))
+
+
 def rank(line: str) -> int | None:
-    found = _RANK.search(line)
-    return int(next(filter(None, found.groups()))) if found else None
+    """Returns the innermost of the line's ranks."""
+    return next(reversed(ranks(line)), None)

@@ -110,7 +110,7 @@ class Rulebook:
         if self._ignored_wrapped.search(f"{text}\n{whole}"):
             return None
         for rule in (self._rules[index] for index in sorted(fitting)):
-            found = re.search(_spaced(rule.says, wrapped), text)
+            found = _linear(_spaced(rule.says, wrapped)).search(text)
             barred = rule.unless and re.search(rule.unless, text, re.IGNORECASE)
             if found and not barred and any(map(_linear(rule.also).search, (text, whole))):
                 return Phrase(rule, *found.span())

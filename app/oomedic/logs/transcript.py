@@ -48,7 +48,7 @@ _SGLANG_METHOD = re.compile(r"\[CI Test Method\] (\w+)\.(\w+)")
 _TEST_FILE = re.compile(
     r'^\s*(?:File ")?((?:[^\s"]*[/\\])?(?:test_\w*|\w*_test)\.py)(?::\d+:|", line \d+)'
 )
-_CHECKOUT = re.compile(r".*?/(?:_?_w|_?work)/([^/]+)/\1/|.*?/(?=tests?/)|.*/")
+_CHECKOUT = re.compile(r"^(?:.*?/(?:_?_w|_?work)/([^/]+)/\1/|.*?/(?=tests?/)|.*/)")
 _MAX_SESSIONS = 5000
 _MAX_NESTING = 4
 

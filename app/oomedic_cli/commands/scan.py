@@ -11,6 +11,7 @@ import typer
 from oomedic.errors import InputError
 from oomedic.logs import read_log
 from oomedic.logs.finding import Finding, LogReading
+from oomedic.redaction import redact
 from oomedic.sizes import format_size
 from oomedic_cli.output import JsonFlag, out, print_json
 
@@ -49,10 +50,17 @@ def command(
         reading = read_log(_chunks(log), load_config(Tree(repo)).log_rules)
     else:
         reading = read_log(_chunks(log))
+    reading = reading.model_copy(update={"findings": tuple(map(_masked, reading.findings))})
     if as_json:
         print_json(reading.model_dump(mode="json"))
     else:
         _print(reading)
+
+
+def _masked(finding: Finding) -> Finding:
+    """What `scan` prints is pasted into issues and sent to the service."""
+    shown = {"message": redact(finding.message), "excerpt": redact(finding.excerpt)}
+    return finding.model_copy(update=shown)
 
 
 def _chunks(log: str) -> Iterator[bytes]:

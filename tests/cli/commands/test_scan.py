@@ -38,3 +38,10 @@ def test_a_missing_log_is_bad_input(tmp_path):
     done = scan(tmp_path / "gone.log")
     assert (done.returncode, done.stdout) == (2, b"")
     assert done.stderr.decode().endswith("gone.log: No such file or directory\n")
+
+
+def test_a_credential_beside_the_oom_is_not_printed():
+    token = "hf_" + "a" * 34
+    printed = scan("-", "--json", stdin=f"using {token}\n{LOG}".encode()).stdout.decode()
+    assert "using REDACTED" in printed
+    assert token not in printed

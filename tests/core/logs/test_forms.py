@@ -1,6 +1,9 @@
 """The forms in which a log arrives."""
 
 import gzip
+import io
+import random
+import tarfile
 import textwrap
 
 import pytest
@@ -102,6 +105,15 @@ def test_the_excerpt_is_clean():
     assert finding.excerpt == "loading\nMemoryError\nbye"
 
 
+def tar_of(content):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        member = tarfile.TarInfo("job.log.gz")
+        member.size = len(content)
+        archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
@@ -109,13 +121,42 @@ def test_the_excerpt_is_clean():
         (b"\x1f\x8b\x08", "ends before"),
         (b"PK\x03\x04", "packed with zip"),
         (gzip.compress(b"\n" * 2 * MIB), "unpacks to over"),
+        (tar_of(FORMS["gzip"]), "packed with tar"),
+        (gzip.compress(tar_of(FORMS["gzip"])), "packed with tar"),
+        (bytes(5000), "binary data"),
     ],
-    ids=["damaged", "empty", "zip", "bomb"],
+    ids=["damaged", "empty", "zip", "bomb", "tar", "tar.gz", "zeros"],
 )
 def test_a_log_that_cannot_be_read_is_refused(monkeypatch, data, cause):
     monkeypatch.setattr(decoding, "MAX_UNPACKED_BYTES", MIB)
     with pytest.raises(InputError, match=cause):
-        scan([data])
+        read_log([data])
+
+
+@pytest.mark.parametrize("size", [100, 5000, 200_000])
+def test_random_bytes_are_no_log(size):
+    for seed in range(10):
+        with pytest.raises(InputError, match="binary data"):
+            read_log([random.Random(seed).randbytes(size)])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "显存测试通过\n".encode("gbk"),
+        b"\b" * 80 + b"1/9 [=>]\r",
+        b"\1\0\0\0\0\0\0\x1f" + b"ok " * 10,
+    ],
+    ids=["another encoding", "a progress bar", "docker's frames"],
+)
+def test_odd_text_is_still_a_log(text):
+    assert read_log([text * 100]).findings == ()
+
+
+def test_binary_output_hides_no_oom_that_follows_it():
+    noise = random.Random(0).randbytes(100_000)
+    assert essence(read_log([noise, b"\n", LOG.encode()]).findings) == EXPECTED
+    assert scan([noise]) == []
 
 
 CASE = '<testcase classname="A10-PyTorch-1.acc.test_m.TestM" name="test_a[1.5]">'
@@ -134,6 +175,21 @@ CASE = '<testcase classname="A10-PyTorch-1.acc.test_m.TestM" name="test_a[1.5]">
 def test_reads_an_imperfect_junit_report(report, encoding):
     [finding] = scan([report.encode(encoding)])
     assert (finding.test, finding.stage) == ("acc/test_m.py::TestM::test_a[1.5]", "A10-PyTorch-1")
+
+
+@pytest.mark.parametrize("prolog", ["<!-- a -->\n", "<?a?>"])
+def test_the_root_after_many_comments_tells_the_form(prolog):
+    failure = f"{CASE}<failure>{torch_oom()}</failure></testcase>"
+    [other] = findings(f"{prolog * 500}<coverage>{torch_oom()}</coverage>")
+    [report] = findings(f"{prolog * 500}<testsuite>{failure}</testsuite>")
+    assert (other.test, report.test) == (None, "acc/test_m.py::TestM::test_a[1.5]")
+
+
+@pytest.mark.parametrize("filler", [" ", "1", "a.", "[", "_ ", "│ "])
+def test_a_line_padded_with_one_character_is_read(filler):
+    padding = filler * (1900 // len(filler))
+    line = f"1{padding}; RuntimeError: CUDA out of memory. Tried to allocate 1{padding}\n"
+    assert [finding.kind for finding in findings(line * 5)] == ["device"]
 
 
 def test_what_is_no_longer_xml_is_read_as_text():
@@ -155,4 +211,4 @@ PIECES = st.sampled_from(
 @given(st.lists(PIECES.map(str.encode) | st.binary(max_size=5), max_size=25))
 def test_chunks_never_matter_and_nothing_crashes(pieces):
     pieces = [b" ", *pieces]
-    assert read_log(pieces) == read_log([b"".join(pieces)])
+    assert scan(pieces) == scan([b"".join(pieces)])
