@@ -63,6 +63,8 @@ class Culprit(Model):
     commit_subject: str | None = None
     test: str | None = None
     process: str | None = None
+    # What keeps the memory alive, in words, such as "the `lru_cache` of `Embedder.width`".
+    held_by: tuple[str, ...] = ()
 
 
 class Investigation(Model):

@@ -8,6 +8,7 @@ from oomedic.knobs.knob import Number
 from oomedic.logs.finding import Finding
 from oomedic.memory.record import MemoryRecord
 from oomedic.records.model import Model
+from oomedic.records.remedy import Remedy
 
 # starved: the memory budget was too small. error: the test could not be run.
 Outcome = Literal["passed", "oom", "starved", "failed", "skipped", "timeout", "error"]
@@ -22,6 +23,7 @@ Purpose = Literal[
     "allocator",
     "other_tests",
     "marker",
+    "fix",
     "base",
     "head",
     "head_at_base_settings",
@@ -51,6 +53,8 @@ class Observation(Model):
     cases: tuple[CaseRun, ...] = ()
     finding: Finding | None = None
     memory: MemoryRecord | None = None
+    # The keys of the conditional skips that would have stopped this run.
+    held_skips: tuple[str, ...] = ()
     # Evidence by kind ("log", "snapshot"), as paths relative to the trial's folder.
     files: dict[str, str] = Field(default_factory=dict)
 
@@ -62,6 +66,8 @@ class Trial(Observation):
     purpose: Purpose
     commit: str
     tests: tuple[str, ...]
+    # What was applied to the commit. None in the results of releases that did not record it.
+    remedy: Remedy | None = None
     # Only the knobs that differ from the commit's own.
     settings: dict[str, Number] = Field(default_factory=dict)
     # Passed, with enough headroom.

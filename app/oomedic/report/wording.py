@@ -15,6 +15,7 @@ PURPOSES: dict[Purpose, str] = {
     "allocator": "expandable segments",
     "other_tests": "other tests",
     "marker": "memory marker",
+    "fix": "fix",
     "base": "base",
     "head": "head",
     "head_at_base_settings": "head at the base's settings",

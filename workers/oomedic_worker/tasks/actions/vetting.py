@@ -4,11 +4,10 @@ from pathlib import Path
 
 from oomedic.config import Config
 from oomedic.errors import InputError
-from oomedic.knobs import find_knobs
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
-from oomedic.records.remedy import Remedy, apply_remedy
 from oomedic.records.result import CURES, Result, Verification
+from oomedic.remedies import Allowance, apply_remedy, vet_remedy
 from oomedic.tree import Tree
 
 _WITHOUT_PATCH = ("residue", "not_reproduced")
@@ -34,8 +33,7 @@ def vetted(
         return result
     config, test, tree = job.config or Config(), NodeId.parse(job.test), Tree(checkout)
     _check_verdict(result)
-    _check_scope(result, result.remedy, job)
-    _check_settings(result.remedy, tree, config, test)
+    vet_remedy(result.remedy, tree, config, test, _allowance(result, job))
     applied = apply_remedy(result.remedy, tree, config, test)
     if not patch or tree.diff() != patch:
         raise InputError(
@@ -68,27 +66,18 @@ def _check_verdict(result: Result) -> None:
     if result.verdict in _WITHOUT_PATCH or result.pull_request != kind:
         raise InputError(f"the verdict {result.verdict} allows no {result.pull_request} patch")
     assert result.remedy
+    if result.remedy.diff:
+        raise InputError("its patch changes code, which only a fix may")
     tried = any(trial.safe and trial.settings == result.remedy.settings for trial in result.trials)
     if not tried and result.remedy.too_small_bytes is None:
         raise InputError("no trial was safe with the settings that it proposes")
 
 
-def _check_scope(result: Result, remedy: Remedy, job: Job) -> None:
-    """These decide which waivers are removed, and where the test is skipped."""
+def _allowance(result: Result, job: Job) -> Allowance:
     verified = {job.platform, *(f"sm{device.sm}" for device in result.devices[:1])}
-    if not (set(remedy.platforms) <= verified and set(remedy.bugs) <= set(job.bugs)):
-        raise InputError("it lifts waivers of a platform or a bug that the job did not name")
     largest = max((device.capacity_bytes for device in result.devices), default=0)
-    floor = remedy.too_small_bytes
-    if floor is not None and (result.verdict != "hardware_floor" or not 0 < floor <= largest):
-        raise InputError("it skips the test on devices that it did not find too small")
-
-
-def _check_settings(remedy: Remedy, tree: Tree, config: Config, test: NodeId) -> None:
-    found = find_knobs(tree, config, test).knobs if remedy.settings else ()
-    knobs = {knob.name: knob for knob in found}
-    for name, value in remedy.settings.items():
-        if name not in knobs:
-            raise InputError(f"{name!r} is not one of this test's knobs")
-        if not 0 <= value <= (1 if knobs[name].role == "fraction" else _LARGEST):
-            raise InputError(f"{name} cannot be {value}")
+    return Allowance(
+        platforms=frozenset(filter(None, verified)),
+        bugs=frozenset(job.bugs),
+        too_small_bytes=largest if result.verdict == "hardware_floor" else 0,
+    )
