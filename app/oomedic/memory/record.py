@@ -6,6 +6,7 @@ from oomedic.memory.engine import EngineReport
 from oomedic.records.model import Model
 
 MeterName = Literal["host", "gpu"]
+Shape = Literal["growing", "unclear", "loading", "one_pass", "levels_off", "saw_tooth"]
 
 
 class Frame(Model):
@@ -33,6 +34,27 @@ class Site(Model):
     # It is the engine's KV pool or a part of it, so it is neither need nor growth. A pool outside
     # PyTorch has no stack.
     pool: bool = False
+
+
+class Rise(Model):
+    """Memory that one stack gained in several steps."""
+
+    stack: tuple[Frame, ...]
+    # Only "growing" can be a leak; docs/leaks.md describes each.
+    shape: Shape
+    steps: int
+    before_bytes: int
+    after_bytes: int
+    # Each step's block takes the place of a smaller one, as `torch.cat` onto a cache does.
+    regrown: bool = False
+
+
+class Holder(Model):
+    """Something that kept tensors alive when a test's body ended."""
+
+    # From the root to the tensors, in words.
+    path: tuple[str, ...]
+    held_bytes: int
 
 
 class Sample(Model):
@@ -86,6 +108,9 @@ class MemoryRecord(Model):
     freed_bytes: tuple[int, ...] = ()
     # The largest at the peak and the largest kept. Empty if stacks could not be recorded.
     sites: tuple[Site, ...] = ()
+    # None if growth could not be looked for.
+    rises: tuple[Rise, ...] | None = None
+    holders: tuple[Holder, ...] = ()
     # Emptier processes or devices of the test in which a stack grew. Each has its own steps.
     beside: tuple["MemoryRecord", ...] = ()
     # At the OOM, if there was one: the refused request and its stack, what the allocator could
