@@ -38,16 +38,18 @@ def expire(context: Context, claim: Claim) -> None:
     _sweep(claim, Work, ended & (Work.next_run_at < old))
     _sweep(claim, RunnerRow, RunnerRow.alive_until < old)
 
+    # A reviewer may follow the pull request's links for as long as the bug is open.
+    open_bugs = select(Bug.id).where(Bug.state.in_(OPEN_STATES))
+    of_open_bugs = select(Investigation.id).where(Investigation.bug_id.in_(open_bugs))
+    spare = Evidence.investigation_id.not_in(of_open_bugs) & (Evidence.path != PATCH_FILE)
+
     old = _days_ago(settings.keep_logs_days)
-    _sweep(claim, Failure, (Failure.log_excerpt != "") & (Failure.created_at < old), log_excerpt="")
+    excerpts = (Failure.log_excerpt != "") & Failure.bug_id.not_in(open_bugs)
+    _sweep(claim, Failure, excerpts & (Failure.created_at < old), log_excerpt="")
     logs = or_(*(Evidence.path.endswith(suffix) for suffix in LOG_SUFFIXES))
-    _sweep(claim, Evidence, logs & (Evidence.created_at < old), rows=_LARGE_ROWS)
+    _sweep(claim, Evidence, spare & logs & (Evidence.created_at < old), rows=_LARGE_ROWS)
 
     old = _days_ago(settings.keep_evidence_days)
-    of_open_bugs = select(Investigation.id).join(Bug, Investigation.bug_id == Bug.id)
-    # A reviewer may follow the pull request's links for as long as the bug is open.
-    needed = Evidence.investigation_id.in_(of_open_bugs.where(Bug.state.in_(OPEN_STATES)))
-    spare = ~needed & (Evidence.path != PATCH_FILE)
     _sweep(claim, Evidence, spare & (Evidence.created_at < old), rows=_LARGE_ROWS)
     _sweep(claim, TrialRow, TrialRow.trial.is_not(None) & (TrialRow.created_at < old), trial=None)
 

@@ -45,14 +45,14 @@ def test_old_deliveries_and_work_go_unless_they_are_unfinished(any_context):
     assert [row.kind for row in rows(any_context, Work)] == ["waiting", "expire"]
 
 
-def test_logs_go_first_and_an_open_bug_keeps_its_other_evidence(any_context):
+def test_logs_go_first_and_an_open_bug_keeps_everything(any_context):
     still_open = queue_investigation(any_context, "test_a.py::test_open")
     fixed = queue_investigation(any_context, "test_a.py::test_fixed")
     with any_context.transaction() as session:
         session.get(Bug, fixed.bug_id).state = BugState.FIXED
         fixed_fields = {"source": "api", "job_key": "1", "commit": "c", "log_excerpt": "OOM"}
-        session.add(Failure(bug_id=fixed.bug_id, **fixed_fields))
         for investigation in (still_open, fixed):
+            session.add(Failure(bug_id=investigation.bug_id, **fixed_fields))
             for path in ("fix.patch", "report.html", "trials/01/log.txt"):
                 store_evidence(session, investigation.id, path, b"x")
 
@@ -64,10 +64,10 @@ def test_logs_go_first_and_an_open_bug_keeps_its_other_evidence(any_context):
         kept = (rows(any_context, Evidence, investigation_id=i.id) for i in (still_open, fixed))
         return [
             *([row.path for row in files] for files in kept),
-            rows(any_context, Failure)[0].log_excerpt,
+            *(failure.log_excerpt for failure in rows(any_context, Failure)),
         ]
 
     everything = ["fix.patch", "report.html", "trials/01/log.txt"]
-    assert left_after(29) == [everything, everything, "OOM"]
-    assert left_after(31) == [everything[:2], everything[:2], ""]
-    assert left_after(91) == [everything[:2], everything[:1], ""]
+    assert left_after(29) == [everything, everything, "OOM", "OOM"]
+    assert left_after(31) == [everything, everything[:2], "OOM", ""]
+    assert left_after(91) == [everything, everything[:1], "OOM", ""]
