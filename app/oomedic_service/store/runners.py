@@ -16,4 +16,6 @@ def live_runners(session: Session) -> list[RunnerRow]:
 
 
 def covers(runner: RunnerRow, tags: str | Iterable[str]) -> bool:
+    if runner.refusal:
+        return False
     return runner.any_tag or split_tags(tags) <= split_tags(runner.tags)

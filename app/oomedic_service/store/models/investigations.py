@@ -54,6 +54,8 @@ class Investigation(Table):
     # When its workflow was last dispatched, and whether GitHub was heard to accept that.
     dispatched_at: Mapped[datetime | None]
     dispatch_accepted: Mapped[bool] = mapped_column(default=False)
+    # Opens the artifact of its workflow run.
+    seal_key: Mapped[str | None]
     # The bug's round. 0 for one that answers on a pull request.
     round: Mapped[int] = mapped_column(default=0)
 
@@ -109,6 +111,8 @@ class RunnerRow(Table):
     # Each an `oomedic.memory.record.Device`.
     devices: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     version: Mapped[str] = mapped_column(default="")
+    # Why it runs no trial. Empty if it does.
+    refusal: Mapped[str] = mapped_column(Prose(4000), default="")
     last_seen: Mapped[datetime] = mapped_column(default=now)
     # It counts as gone once the database's clock has passed this.
     alive_until: Mapped[datetime] = mapped_column(default=now)
