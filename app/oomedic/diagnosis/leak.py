@@ -1,14 +1,44 @@
 """The leak check: does any stack still grow late in the run?"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from oomedic.diagnosis.comparison import place
+from oomedic.memory.blame import place
 from oomedic.memory.growth import Growth, measure_growth
 from oomedic.records.result import Check, CheckState, Shift
 from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
 
 _MOST_SHIFTS = 5
+
+
+@dataclass(frozen=True)
+class Leak:
+    """What the trials of one commit show of growth."""
+
+    state: CheckState
+    # One sentence with the figures, or with the reason why there are none.
+    detail: str
+    # The trial whose record this rests on.
+    trial: int | None = None
+    # The growth in all, also when it is under the noise floor.
+    grown_bytes: int = 0
+    # Largest first, with what each stack held when its rise began and when it ended.
+    shifts: tuple[Shift, ...] = ()
+    held_by: tuple[str, ...] = ()
+
+
+def find_leak(trials: Sequence[Trial], noise_floor: int) -> Leak:
+    """Judges the runs of one commit: those that passed, or else those that ran out of memory."""
+    passed = [trial for trial in trials if trial.outcome == "passed"]
+    checks = [check_leak(trial, noise_floor) for trial in passed]
+    if not passed:
+        checks = [check_leak_without_pass(trials, noise_floor)]
+    elif shrunken := check_shrunken_leak(passed[0], trials, noise_floor):
+        checks.append(shrunken)
+    check, shifts = next((c for c in checks if c[0].state == "found"), checks[0])
+    grown = sum(shift.after_bytes for shift in shifts)
+    return Leak(check.state, check.detail, next(iter(check.trials), None), grown, shifts)
 
 
 def check_leak(trial: Trial, noise_floor: int) -> tuple[Check, tuple[Shift, ...]]:

@@ -43,3 +43,9 @@ class Blame:
     def _allocates(self, frame: Frame) -> bool:
         named = frame.function.lstrip("_") in _ALLOCATOR_NAMES
         return named or (frame.path, frame.function) in self._allocators
+
+
+def place(stack: Sequence[Frame], record: MemoryRecord | None) -> str:
+    """Returns the "path:line" that stands for a stack of the record."""
+    frame = Blame([record]).frame(stack)
+    return str(frame) if frame else "memory without a stack"
