@@ -15,8 +15,10 @@ from contextlib import closing, contextmanager, nullcontext
 import uvicorn
 
 from oomedic.errors import InputError
+from oomedic.sizes import exact_size
 from oomedic_cli.output import progress
 from oomedic_service.context import Context
+from oomedic_service.home import make_private_home
 from oomedic_service.logbook import start_logging
 from oomedic_service.settings import Settings
 from oomedic_service.store.migrate import migrate
@@ -33,6 +35,7 @@ _LONGEST_RESTART_SECONDS = 30
 
 
 def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> None:
+    make_private_home(settings.home)
     if with_worker:
         _check_worker(settings)
     hide_process()
@@ -98,7 +101,7 @@ def _own_worker(settings: Settings) -> Iterator[None]:
     env = {
         **os.environ,
         "OOMEDIC_TAGS": ",".join(settings.tags),
-        "OOMEDIC_MEMORY_LIMIT": str(settings.memory_limit or ""),
+        "OOMEDIC_MEMORY_LIMIT": exact_size(settings.memory_limit) if settings.memory_limit else "",
     }
     read_end, write_end = os.pipe()
     stopping = threading.Event()

@@ -1,6 +1,5 @@
 """The service's settings, read from `OOMEDIC_*` environment variables."""
 
-import codecs
 import os
 import re
 import shlex
@@ -11,21 +10,22 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic import (
     AnyHttpUrl,
+    BaseModel,
     BeforeValidator,
+    ConfigDict,
     Field,
     SecretStr,
     ValidationError,
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from oomedic.errors import InputError
 from oomedic.sizes import parse_size
+from oomedic_service.variables import PREFIX, read_variables
 
 # In `home`. It holds variables that the environment does not set.
 ENV_FILE = "oomedic.env"
-_PREFIX = "OOMEDIC_"
 _DEFAULT_HOME = Path("~/.local/share/oomedic")
 _REPOSITORY = re.compile(r"[\w-][\w.-]*/(?!\.+$)[\w.-]+", re.ASCII)
 
@@ -47,6 +47,11 @@ def _read_size(value: Any) -> Any:
         raise ValueError(str(error)) from None
 
 
+def _read_bytes(value: Any) -> Any:
+    """The variable's name gives the unit of a bare number."""
+    return _read_size(f"{value}B" if isinstance(value, str) and value.isdecimal() else value)
+
+
 def _read_url(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -59,14 +64,14 @@ def _read_url(value: Any) -> Any:
     return value.strip().rstrip("/")
 
 
-_List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)]
-_Command = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_command)]
+_List = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+_Command = Annotated[tuple[str, ...], BeforeValidator(_split_command)]
 _Url = Annotated[str, BeforeValidator(_read_url)]
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix=_PREFIX, env_ignore_empty=True, extra="ignore", frozen=True, allow_inf_nan=False
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True
     )
 
     home: Path = _DEFAULT_HOME
@@ -98,7 +103,7 @@ class Settings(BaseSettings):
     # For `POST /api/failures`.
     api_secret: SecretStr | None = None
     # How much of a CI log is read, and how long one that is not there yet is waited for.
-    max_log_bytes: Annotated[int, BeforeValidator(_read_size)] = 4 * 2**30
+    max_log_bytes: Annotated[int, BeforeValidator(_read_bytes)] = 4 * 2**30
     log_wait_seconds: float = Field(600, ge=0)
 
     # How long a dispatched workflow may wait for one of GitHub Actions' runners.
@@ -112,6 +117,10 @@ class Settings(BaseSettings):
     wrapper: _Command = ()
     setup: _Command = ()
     pass_env: _List = ()
+    # "always": a runner that cannot hide the service's secrets from trials runs none.
+    hide_secrets: Literal["always", "if-possible", "never"] = "always"
+    # More files and folders that trials may not read.
+    hidden_paths: _List = ()
     idle_wait_seconds: float = Field(600, ge=0)
 
     # Work.
@@ -153,9 +162,10 @@ class Settings(BaseSettings):
     def _owner_and_name(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         if not all(_REPOSITORY.fullmatch(name) for name in names):
             raise ValueError("write each as owner/name, with commas between them")
-        return names
+        # GitHub ignores letter case.
+        return tuple({name.lower(): name for name in names}.values())
 
-    @field_validator("log_format", "log_level", mode="before")
+    @field_validator("log_format", "log_level", "hide_secrets", mode="before")
     @classmethod
     def _any_case(cls, word: Any) -> Any:
         return word.lower() if isinstance(word, str) else word
@@ -211,9 +221,9 @@ class Settings(BaseSettings):
 
     def require(self, *fields: str, github: bool = False) -> None:
         """Raises one error that names every variable that is missing."""
-        missing = [_PREFIX + name.upper() for name in fields if not getattr(self, name)]
+        missing = [PREFIX + name.upper() for name in fields if not getattr(self, name)]
         if github and bool(self.github_app_id) != bool(self.github_app_key):
-            missing.append(f"{_PREFIX}GITHUB_APP_{'KEY' if self.github_app_id else 'ID'}")
+            missing.append(f"{PREFIX}GITHUB_APP_{'KEY' if self.github_app_id else 'ID'}")
         elif github and not (self.github_app_id or self.github_token):
             missing.append(
                 "OOMEDIC_GITHUB_TOKEN (or OOMEDIC_GITHUB_APP_ID and OOMEDIC_GITHUB_APP_KEY)"
@@ -225,26 +235,14 @@ class Settings(BaseSettings):
 def load_settings(**overrides: Any) -> Settings:
     """The environment's settings. An override that is None leaves the variable in force."""
     given = {name: value for name, value in overrides.items() if value is not None}
-    home = given.get("home") or os.environ.get("OOMEDIC_HOME") or _DEFAULT_HOME
-    file = Path(home).expanduser() / ENV_FILE
+    home = given.get("home") or os.environ.get("OOMEDIC_HOME", "").strip() or _DEFAULT_HOME
+    fields = {PREFIX + name.upper(): name for name in Settings.model_fields}
+    variables = read_variables(Path(home).expanduser() / ENV_FILE, fields)
     try:
-        return Settings(_env_file=file, _env_file_encoding=_encoding(file), **given)
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
+        return Settings(**{fields[name]: value for name, value in variables.items()} | given)
     except ValidationError as error:
         faults = (
-            f"{_PREFIX}{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}"
+            f"{PREFIX}{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}"
             for fault in error.errors()
         )
         raise InputError("; ".join(faults)) from None
-
-
-def _encoding(file: Path) -> str:
-    content = file.read_bytes() if file.is_file() else b""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    try:
-        content.decode()
-    except UnicodeDecodeError:
-        return "latin-1"
-    return "utf-8-sig"

@@ -84,3 +84,70 @@ def test_the_manual_has_every_variable(request):
     manual = "".join(page.read_text() for page in (request.config.rootpath / "docs").glob("*.md"))
     variables = [f"OOMEDIC_{name.upper()}" for name in Settings.model_fields]
     assert [name for name in variables if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+@pytest.mark.parametrize(
+    ("typed", "nearest"),
+    [
+        ("OOMEDIC_DRYRUN", "OOMEDIC_DRY_RUN"),
+        ("oomedic_repository", "OOMEDIC_REPOSITORIES"),
+        ("OOMEDC_DRY_RUN", "OOMEDIC_DRY_RUN"),
+        ("OOMEDIC_TAG", "OOMEDIC_TAGS"),
+    ],
+)
+def test_a_mistyped_name_is_refused_with_the_nearest(monkeypatch, home, in_file, typed, nearest):
+    if in_file:
+        (home / ENV_FILE).write_text(f"{typed}=true\n")
+    else:
+        monkeypatch.setenv(typed, "true")
+    with pytest.raises(InputError, match=f"^{typed.upper()}, in .* the nearest is {nearest}$"):
+        load_settings()
+
+
+def test_the_variables_of_other_commands_and_of_kubernetes_are_not_mistakes(monkeypatch):
+    for name, value in {
+        "OOMEDIC_URL": "https://oomedic.example",
+        "OOMEDIC_PORT": "tcp://10.0.0.1:8000",
+        "OOMEDIC_REDIS_SERVICE_HOST": "10.0.0.2",
+        "OOMEDIC_PORT_8000_TCP_ADDR": "10.0.0.1",
+        "GITHUB_TOKEN": "the job's",
+    }.items():
+        monkeypatch.setenv(name, value)
+    assert load_settings().github_token is None
+    monkeypatch.setenv("OOMEDIC_PORT", "8000")
+    with pytest.raises(InputError, match="OOMEDIC_PORT, in the environment"):
+        load_settings()
+
+
+@pytest.mark.parametrize(
+    ("written", "secret"),
+    [("'ab${c}d'", "ab${c}d"), ("ab$cd", "ab$cd"), ('"a${PART}d" # why', "abcd"), ("a#b", "a#b")],
+)
+def test_a_value_in_the_file_is_read_as_written(monkeypatch, home, written, secret):
+    monkeypatch.setenv("PART", "bc")
+    (home / ENV_FILE).write_text(f"export OOMEDIC_WEBHOOK_SECRET = {written}\n")
+    assert load_settings().webhook_secret.get_secret_value() == secret
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("OOMEDIC_DRY_RUN true", "NAME=value"),
+        ("OOMEDIC_DRY_RUN", "NAME=value"),
+        ("OOMEDIC_WEBHOOK_SECRET='open", "NAME=value"),
+        ("OOMEDIC_WEBHOOK_SECRET=ab${c}d", "single quotes"),
+    ],
+)
+def test_a_line_that_would_be_misread_is_refused(home, line, cause):
+    (home / ENV_FILE).write_text(f"OOMEDIC_TAGS=gpu\n\n{line}\n")
+    with pytest.raises(InputError, match=f"line 3: .*{cause}"):
+        load_settings()
+
+
+def test_only_a_variable_that_names_its_unit_takes_a_bare_number(monkeypatch):
+    monkeypatch.setenv("OOMEDIC_MAX_LOG_BYTES", "1000")
+    assert load_settings().max_log_bytes == 1000
+    monkeypatch.setenv("OOMEDIC_MEMORY_LIMIT", "80")
+    with pytest.raises(InputError, match="OOMEDIC_MEMORY_LIMIT: '80' needs its unit"):
+        load_settings()

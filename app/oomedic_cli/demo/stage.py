@@ -14,6 +14,7 @@ from pathlib import Path
 import httpx
 
 from oomedic.errors import InputError, OomedicError
+from oomedic.sizes import exact_size
 from oomedic_cli.demo.sample import MEMORY_LIMIT_BYTES
 from oomedic_cli.standin import StandIn
 from oomedic_service.context import Context
@@ -86,9 +87,11 @@ def open_stage(folder: Path, hub: StandIn, port: int) -> Iterator[Stage]:
         "OOMEDIC_WEBHOOK_SECRET": secret,
         "OOMEDIC_DASHBOARD_TOKEN": token,
         "OOMEDIC_PUBLIC_URL": url,
+        # Its secrets are made up, and open nothing but the demo.
+        "OOMEDIC_HIDE_SECRETS": "if-possible",
         "OOMEDIC_LOG_FORMAT": "text",
     }
-    runner = ["--tag", "gpu", "--name", "demo", "--memory-limit", str(MEMORY_LIMIT_BYTES)]
+    runner = ["--tag", "gpu", "--name", "demo", "--memory-limit", exact_size(MEMORY_LIMIT_BYTES)]
     options = {"serve": ["--port", str(port), "--no-worker"], "worker": ["--service", *runner]}
     log = folder / "service.log"
     processes: dict[str, subprocess.Popen[bytes]] = {}

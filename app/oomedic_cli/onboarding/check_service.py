@@ -75,8 +75,12 @@ def _settings(settings: Settings, as_runner: bool) -> Check:
     if token and len(token.get_secret_value()) < _SHORTEST_TOKEN:
         mend = "Set OOMEDIC_DASHBOARD_TOKEN to the output of `openssl rand -hex 24`."
         return Check("settings", "warning", "The dashboard token is short enough to guess.", mend)
-    if file.exists() and file.stat().st_mode & 0o077:
-        return Check("settings", "warning", f"Others can read {file}.", f"Run `chmod 600 {file}`.")
+    home = settings.home
+    if home.is_dir() and home.stat().st_mode & 0o011:
+        for path in (file, *home.glob("*.pem"), *home.glob("*.db*")):
+            if path.exists() and path.stat().st_mode & 0o077:
+                mend = f"Run `chmod 700 {home}`, as `serve` and `worker` do if the folder is yours."
+                return Check("settings", "failed", f"Others can read {path}.", mend)
     return Check("settings", "ok", f"All that is needed is set. Data is in {settings.home}.")
 
 

@@ -54,6 +54,17 @@ class Database:
         finally:
             self._writer.release()
 
+    def erase_deleted(self) -> None:
+        """Empties SQLite's write-ahead log, which would keep what was just deleted."""
+        if self.on_sqlite:
+            with self.engine.connect() as connection:
+                # Writers wait while this does, so a long reader must make it give up early.
+                connection.exec_driver_sql("PRAGMA busy_timeout = 200")
+                try:
+                    connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+
 
 def lock(session: Session, name: str) -> None:
     """Holds `name` until the transaction ends. On SQLite every transaction is alone anyway."""
@@ -125,6 +136,7 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
             time.sleep(0.02)
     # FULL makes a commit survive a power cut, and not only a crash.
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA secure_delete = ON")
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
 

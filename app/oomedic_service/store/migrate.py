@@ -11,7 +11,8 @@ from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
 import oomedic_migrations
-from oomedic.errors import InputError, OomedicError
+from oomedic.errors import OomedicError
+from oomedic_service.home import make_private_database
 from oomedic_service.store.database import Database, lock
 
 _LOCK_WAIT_SECONDS = 600
@@ -19,7 +20,8 @@ _LOCK_WAIT_SECONDS = 600
 
 def migrate(database: Database) -> None:
     """Any number of processes may call it at once: one migrates, and the others wait."""
-    _make_folder(database)
+    if database.on_sqlite:
+        make_private_database(Path(database.engine.url.database or ""))
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     while True:
         try:
@@ -64,12 +66,3 @@ def _config() -> Config:
     folder = str(Path(oomedic_migrations.__file__).parent)
     config.set_main_option("script_location", folder.replace("%", "%%"))
     return config
-
-
-def _make_folder(database: Database) -> None:
-    if database.on_sqlite:
-        folder = Path(database.engine.url.database or "").parent
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None

@@ -1,8 +1,10 @@
 """Celery, which wakes workers. A message holds the id of a row of work, and may be lost."""
 
 import sqlite3
+import ssl
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from celery import Celery
@@ -13,12 +15,15 @@ from sqlalchemy.exc import ArgumentError
 
 from oomedic.errors import InputError, OomedicError
 from oomedic.redaction import redact
+from oomedic_service.home import make_private_database
 from oomedic_service.settings import Settings
 from oomedic_worker.locks import locked
 
 _TASK = "oomedic.work"
 _SQL = ("sqla+", "sqlalchemy+")
 _REDIS = ("redis://", "rediss://", "redis+socket://")
+# Left to itself, kombu accepts any certificate.
+_VERIFIED = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
 
 
 class Broker:
@@ -33,6 +38,7 @@ class Broker:
             # Unlike `broker_url`, these yield to no CELERY_BROKER_URL in the environment.
             broker_read_url=settings.broker,
             broker_write_url=settings.broker,
+            broker_use_ssl=_VERIFIED if settings.broker.startswith("rediss://") else False,
             broker_transport_options=self._transport_options(),
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
@@ -82,6 +88,7 @@ class Broker:
     def _prepare_file(self) -> None:
         if self.is_local:
             path = make_url(self._settings.broker.partition("+")[2]).database or ""
+            make_private_database(Path(path))
             with closing(sqlite3.connect(path)) as connection:
                 connection.execute("PRAGMA journal_mode = WAL")
 

@@ -14,6 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from oomedic.errors import OomedicError
 from oomedic_service.context import Context
+from oomedic_service.home import make_private_home
 from oomedic_service.queue import leases
 from oomedic_service.queue.work import SERVICE_QUEUE, Claim, Fenced, queue_tags
 from oomedic_service.store.migrate import migrate
@@ -45,6 +46,7 @@ def run_worker(context: Context, *, service: bool, any_tag: bool, attached: bool
             if settings.tags:
                 raise
             log.warning("investigations wait for a runner, because this machine is none: %s", error)
+        make_private_home(context.settings.home)
         migrate(context.database)
         _Worker(context, broker, name, presence, service=service).run(attached=attached)
 
