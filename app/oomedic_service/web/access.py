@@ -1,6 +1,6 @@
 """Who may see the dashboard: holders of the token, and browsers that signed in with it.
 
-Nothing is stored. Cookies, links and form keys are signed with the token, so every process
+Cookies, links and form keys are signed with the token, so every process
 accepts them, and changing the token ends them all.
 """
 
@@ -14,6 +14,8 @@ from urllib.parse import urlencode
 
 from itsdangerous import BadData, URLSafeSerializer
 from starlette.requests import Request
+
+from oomedic_service.web.throttle import Throttle
 
 COOKIE = "oomedic_session"
 SESSION_SECONDS = 14 * 24 * 3600
@@ -31,30 +33,42 @@ class Visitor:
 
 
 class Gate:
+    """A forged cookie or link tests a guess of the token as well as a sign-in does."""
+
     def __init__(self, token: str) -> None:
         self._token = _bytes(token.strip())
+        self._throttle = Throttle()
+        # Behind a proxy a guesser shares everyone's address, and must not end their sessions.
+        self._sessions: set[str] = set()
 
-    def is_token(self, offered: str) -> bool:
-        return bool(self._token) and same(offered.strip(), self._token)
+    def is_token(self, request: Request, offered: str) -> bool:
+        is_right = bool(self._token) and same(offered.strip(), self._token)
+        return self._throttle.judge(request, offered, is_right)
 
     def issue(self, purpose: str, seconds: float) -> str:
         return self._signer(purpose).dumps([int(time.time() + seconds), secrets.token_urlsafe(12)])
 
-    def accepts(self, purpose: str, signed: str) -> bool:
+    def accepts(self, request: Request, purpose: str, signed: str) -> bool:
+        if not (signed and self._token):
+            return False
         try:
             expires, _ = self._signer(purpose).loads(_bytes(signed))
         except BadData:
-            return False
-        return bool(self._token) and time.time() < expires
+            return self._throttle.judge(request, signed, False)
+        if signed not in self._sessions:
+            self._throttle.judge(request, signed, True)
+        if purpose == "session":
+            self._sessions.add(signed)
+        return bool(time.time() < expires)
 
     def admit(self, request: Request) -> Visitor:
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
         # Headers are decoded as Latin-1; clients send a token's other letters as UTF-8.
         offered = offered.encode("latin-1").decode(errors="replace")
-        if scheme.lower() == "bearer" and self.is_token(offered):
+        if scheme.lower() == "bearer" and self.is_token(request, offered):
             return Visitor(form_key=None)
         session = request.cookies.get(COOKIE, "")
-        if not self.accepts("session", session):
+        if not self.accepts(request, "session", session):
             raise NotSignedInError
         return Visitor(hmac.new(self._token, b"form " + _bytes(session), "sha256").hexdigest())
 

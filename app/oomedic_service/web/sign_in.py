@@ -24,7 +24,7 @@ def sign_in_form(request: Request, next_path: str, problem: str = "") -> Respons
 @router.get("/sign-in")
 async def follow_link(request: Request, link: str = "", next: str = "/") -> Response:
     gate = gate_of(request)
-    if gate.accepts("link", link):
+    if gate.accepts(request, "link", link):
         return _open_session(request, next)
     try:
         gate.admit(request)
@@ -39,7 +39,7 @@ async def sign_in(
     request: Request, form: Annotated[dict[str, str], Depends(read_form)]
 ) -> Response:
     next_path = form.get("next", "/")
-    if not gate_of(request).is_token(form.get("token", "")):
+    if not gate_of(request).is_token(request, form.get("token", "")):
         return sign_in_form(request, next_path, "That is not the token.")
     return _open_session(request, next_path)
 

@@ -1,10 +1,14 @@
 import re
 
 import pytest
+from fastapi import Request
+from fastapi.testclient import TestClient
+from starlette.exceptions import HTTPException
 
 from oomedic_service.store.models import Bug
 from oomedic_service.web import api, evidence, forms, metrics, pages, sign_in_link
 from oomedic_service.web.access import COOKIE, Gate
+from oomedic_service.web.throttle import MOST_GUESSES, WINDOW_SECONDS, Throttle
 from support.dashboard import BEARER, add_bug, client_of, sign_in
 from support.rows import rows
 from support.stacks import DASHBOARD_TOKEN, open_context
@@ -139,3 +143,42 @@ def test_pages_forbid_outside_assets_framing_and_caching(stranger):
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
         assert "unsafe" not in policy
         assert answer.headers["cache-control"] == "no-store"
+
+
+@pytest.mark.parametrize(
+    "offer",
+    [
+        lambda client, token: client.post("/sign-in", data={"token": token}),
+        lambda client, token: client.get("/api/bugs", headers={"Authorization": f"Bearer {token}"}),
+        lambda client, token: client.get(sign_in_link("", token)),
+        lambda client, token: client.get(
+            "/", headers={"Cookie": f"{COOKIE}={Gate(token).issue('session', 60)}"}
+        ),
+    ],
+    ids=["form", "bearer", "link", "cookie"],
+)
+def test_guesses_are_throttled_whichever_way_they_come(stranger, offer):
+    colleague = TestClient(stranger.app, follow_redirects=False)
+    sign_in(colleague)
+    answers = [offer(stranger, f"guess-{n}").status_code for n in range(MOST_GUESSES + 1)]
+    assert answers == [401] * MOST_GUESSES + [429]
+    right = offer(stranger, DASHBOARD_TOKEN)
+    assert right.status_code == 429 and int(right.headers["retry-after"]) <= WINDOW_SECONDS
+    assert colleague.get("/").status_code == 200
+    elsewhere = TestClient(stranger.app, client=("192.0.2.7", 1))
+    assert elsewhere.get("/", headers=BEARER).status_code == 200
+
+
+def test_the_throttle_ends_and_takes_an_ipv6_network_for_one_client():
+    now = [0]
+    throttle = Throttle(lambda: now[0])
+
+    def from_address(number):
+        return Request({"type": "http", "client": (f"2001:db8::{number}", 1)})
+
+    for number in range(MOST_GUESSES):
+        assert not throttle.judge(from_address(number), str(number), False)
+    with pytest.raises(HTTPException):
+        throttle.judge(from_address(99), "right", True)
+    now[0] = WINDOW_SECONDS
+    assert throttle.judge(from_address(99), "right", True)
