@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from oomedic.errors import InputError
-from oomedic.sizes import GIB, MIB, format_size
+from oomedic.sizes import GIB, format_size
 
 MAX_BYTES = GIB
 MAX_CONTAINERS = 20_000_000
@@ -61,20 +61,22 @@ class _DataUnpickler(pickle._Unpickler):
 
 
 def _bounded(stream: io.BufferedIOBase) -> bytes:
-    content = io.BytesIO()
-    while chunk := stream.read(MIB):
-        content.write(chunk)
-        if content.tell() > MAX_BYTES:
-            raise InputError(f"it is larger than {format_size(MAX_BYTES)}")
-    return content.getvalue()
+    # It looks past the limit first, so that a file which is refused costs no memory.
+    stream.seek(MAX_BYTES)
+    if stream.read(1):
+        raise InputError(f"it is larger than {format_size(MAX_BYTES)}")
+    stream.seek(0)
+    return stream.read()
 
 
 def _content(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            return _bounded(
-                gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            )
+        with path.open("rb") as given:
+            # A pipe can be read only once.
+            file = given if given.seekable() else io.BytesIO(given.read(MAX_BYTES + 1))
+            packed = file.read(2) == b"\x1f\x8b"
+            file.seek(0)
+            return _bounded(gzip.GzipFile(fileobj=file) if packed else file)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError("its gzip data is damaged or cut short") from None
     except OSError as error:
