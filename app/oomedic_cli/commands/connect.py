@@ -31,17 +31,20 @@ def command(
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="Of the set-up page, on 127.0.0.1.")
     ] = 0,
-    force: Annotated[bool, typer.Option("--force", help="Replace the App that is set.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the App or the webhook secret that is set.")
+    ] = False,
     json: JsonFlag = False,
 ) -> None:
     """Create the GitHub App in a browser, and save its credentials."""
     import uvicorn
 
-    from oomedic_cli.onboarding.credentials import check_writable
+    from oomedic_cli.onboarding.credentials import backup_of, check_writable
     from oomedic_cli.onboarding.new_app import Registration
     from oomedic_service.settings import ENV_FILE, load_settings
 
-    settings = load_settings(repositories=",".join(repositories or ()) or None, public_url=url)
+    watched = [*(repositories or ()), *load_settings().repositories]
+    settings = load_settings(repositories=",".join(watched), public_url=url)
     if not (settings.repositories and settings.public_url):
         raise InputError(
             "name the repository and where GitHub will reach the service: "
@@ -51,6 +54,12 @@ def command(
         raise InputError(
             f"App {settings.github_app_id} is set already. To watch another repository, install "
             "the App there and add it to OOMEDIC_REPOSITORIES; --force creates a new App"
+        )
+    if settings.webhook_secret and not force:
+        raise InputError(
+            "OOMEDIC_WEBHOOK_SECRET is set already. An App brings its own, and the webhooks that "
+            "use this one would be refused. To watch another repository, add it to "
+            "OOMEDIC_REPOSITORIES; --force moves them all to a new App"
         )
     check_writable(settings.home)
 
@@ -76,6 +85,8 @@ def command(
     if flow.app is None:
         raise OomedicError("no App was created within an hour; run this again")
     file, install = settings.home / ENV_FILE, f"{flow.app.html_url}/installations/new"
+    if (earlier := backup_of(settings.home, flow.app)).exists():
+        progress.print(f"The settings as they were are kept in {earlier}.")
     for name in flow.overridden:
         progress.print(f"Note: unset {name}, which overrides what was saved.", style="yellow")
     if not flow.app.webhook_secret:

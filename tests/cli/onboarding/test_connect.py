@@ -63,7 +63,8 @@ def test_the_new_app_is_saved_where_the_service_reads_it(hub, tmp_path):
     assert flow.app.webhook_secret not in answer.text
     github = GitHub(hub.api_url, app_id=saved.github_app_id, private_key=saved.github_app_pem())
     assert github.identity().login == "oomedic-acme[bot]"
-    assert [path.stat().st_mode & 0o777 for path in home.iterdir()] == [0o600, 0o600]
+    assert [path.stat().st_mode & 0o777 for path in home.iterdir()] == [0o600] * 3
+    assert "=old" in (home / f"oomedic.env.before-app-{flow.app.id}").read_text()
 
 
 def test_only_github_s_answer_to_this_set_up_is_taken(hub, tmp_path):
@@ -94,7 +95,17 @@ def test_bad_input_is_refused_before_github_is_asked(oomedic, tmp_path):
         (["engine", "--url", URL], {}, "owner/name"),
         (["acme/engine", "--url", "oomedic.example"], {}, "https://"),
         (["acme/engine", "--url", URL], {"github_app_id": "7"}, "App 7 is set already"),
+        (["acme/three", "--url", URL], {"webhook_secret": "ours"}, "WEBHOOK_SECRET is set already"),
         (["acme/engine", "--url", URL], {"home": tmp_path / "file/home"}, "cannot write"),
     ):
         with pytest.raises(InputError, match=cause):
             oomedic("connect", *arguments, **settings)
+
+
+def test_the_repositories_that_were_watched_stay(hub, tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "oomedic.env").write_text("OOMEDIC_REPOSITORIES=acme/one, acme/two,ACME/three\n")
+    flow, client = begin(hub, home, repositories="acme/three")
+    assert client.get(click_through(flow, client)[1]).status_code == 200
+    assert load_settings(home=home).repositories == ("acme/three", "acme/one", "acme/two")
