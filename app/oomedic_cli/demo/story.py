@@ -74,10 +74,10 @@ def _play(folder: Path, hub: StandIn, stage: Stage) -> list[dict[str, Any]]:
     repository = hub.add_repository(REPOSITORY, sample.path)
     _run_ci(sample, repository, sample.green, send=False)
     stage.await_service()
-    delivery_id = _run_ci(sample, repository, sample.failed, send=True)
+    _run_ci(sample, repository, sample.failed, send=True)
     _say("The failed job's signed webhook is in. The service reads its log, and trials start")
     with progress.status("Waiting for the next trial"):
-        bugs = watch(stage, delivery_id, len(_BUGS))
+        bugs = watch(stage, len(_BUGS))
     progress.print()
     pulls = {pull.number: pull for pull in repository.pulls}
     return [
@@ -95,8 +95,8 @@ def _play(folder: Path, hub: StandIn, stage: Stage) -> list[dict[str, Any]]:
     ]
 
 
-def _run_ci(sample: samples.Sample, repository: Repository, commit: str, *, send: bool) -> str:
-    """Runs the tests, records the job with its real log, and returns its webhook's id."""
+def _run_ci(sample: samples.Sample, repository: Repository, commit: str, *, send: bool) -> None:
+    """Runs the tests, and records the job with its real log."""
     run = sample.run_ci(commit=commit)
     ran_out = run.stdout.count("OutOfMemoryError: CUDA out of memory")
     if bool(run.returncode) != (commit == sample.failed) or (run.returncode and not ran_out):
@@ -111,7 +111,6 @@ def _run_ci(sample: samples.Sample, repository: Repository, commit: str, *, send
     )
     if send and (status := job.delivery.status_code) != 202:
         raise OomedicError(f"the service answered the webhook with {status}")
-    return job.delivery.guid
 
 
 def _print(pull: dict[str, Any], *, linked: bool) -> None:

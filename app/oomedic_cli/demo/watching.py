@@ -7,6 +7,7 @@ from oomedic.report.wording import OUTCOMES, PURPOSES, duration
 from oomedic.sizes import format_size
 from oomedic_cli.demo.stage import Stage
 from oomedic_cli.output import progress
+from oomedic_service.intake.reasons import Reason
 from oomedic_service.store.models import (
     Bug,
     BugState,
@@ -22,7 +23,7 @@ _OUTCOMES = {str(name): words for name, words in OUTCOMES.items()}
 _PURPOSES = {str(name): words for name, words in PURPOSES.items()}
 
 
-def watch(stage: Stage, delivery_id: str, expected: int) -> list[Bug]:
+def watch(stage: Stage, expected: int) -> list[Bug]:
     """Returns the bugs once each has its pull request."""
     shown: set[tuple[int, int]] = set()
     for _ in stage.waiting_for("the pull requests"):
@@ -31,7 +32,7 @@ def watch(stage: Stage, delivery_id: str, expected: int) -> list[Bug]:
             _show_trials(session, shown)
             if len(bugs) >= expected and all(bug.pr_number for bug in bugs):
                 return bugs
-            if fault := _fault(session, delivery_id, bugs):
+            if fault := _fault(session, bugs):
                 raise stage.failure(fault)
     raise AssertionError("waiting_for ends only by raising")
 
@@ -54,10 +55,15 @@ def _show_trials(session: Session, shown: set[tuple[int, int]]) -> None:
         )
 
 
-def _fault(session: Session, delivery_id: str, bugs: list[Bug]) -> str | None:
+def _fault(session: Session, bugs: list[Bug]) -> str | None:
     """Why no pull request is going to come."""
-    delivery = session.scalar(select(Delivery).filter_by(delivery_id=delivery_id))
-    if delivery and delivery.state in (DeliveryState.IGNORED, DeliveryState.FAILED):
+    # The service's poll may find the job first, and then it is the webhook that repeats it.
+    refused = select(Delivery).where(
+        Delivery.event.in_(("workflow_job", "missed job")),
+        Delivery.state.in_((DeliveryState.IGNORED, DeliveryState.FAILED)),
+        Delivery.decision != Reason.DUPLICATE,
+    )
+    if not bugs and (delivery := session.scalar(refused)):
         return f"the service did not act on the failed job: {delivery.reason}"
     if work := session.scalar(select(Work).filter_by(state=WorkState.FAILED)):
         return f"the service gave up on {work.kind}: {work.last_error}"

@@ -7,6 +7,37 @@ import psutil
 
 from support.reports import on_github
 
+# The demo, with its webhook held back until the service's own poll has found the job.
+POLL_FIRST = """
+from sqlalchemy import select
+from oomedic_cli.demo.stage import Stage
+from oomedic_cli.main import main
+from oomedic_cli.standin import Repository
+from oomedic_service.queue.work import enqueue
+from oomedic_service.store.models import Delivery, Repository as Row
+
+def await_service(stage, usual=Stage.await_service, finish=Repository.finish_job):
+    def poll(found):
+        for _ in stage.waiting_for("the poll"):
+            with stage.context.transaction() as session:
+                if session.scalar(found):
+                    return
+                enqueue(session, "reconcile", key="poll now")
+
+    def finish_late(repository, *arguments, **options):
+        poll(select(Row.reconciled_at))
+        job = finish(repository, *arguments, **options | {"send": False})
+        poll(select(Delivery.id).filter_by(event="missed job"))
+        repository.hub.send(job.delivery)
+        return job
+
+    usual(stage)
+    Repository.finish_job = finish_late
+
+Stage.await_service = await_service
+main()
+"""
+
 
 def test_the_demo_ends_in_a_tuning_and_a_mitigation_and_leaves_nothing(tmp_path):
     (tmp_path / "tmp").mkdir()
@@ -20,7 +51,7 @@ def test_the_demo_ends_in_a_tuning_and_a_mitigation_and_leaves_nothing(tmp_path)
         "DEMO_UNDER_TEST": str(tmp_path),
     }
     done = subprocess.run(
-        [sys.executable, "-m", "oomedic_cli", "demo", "--once", "--json"],
+        [sys.executable, "-c", POLL_FIRST, "demo", "--once", "--json"],
         cwd=tmp_path,
         env=os.environ | users_own,
         capture_output=True,
