@@ -21,6 +21,7 @@ from oomedic.sizes import format_size, parse_size
 from oomedic.tree import Tree
 from oomedic_cli.output import out, print_json, progress
 from oomedic_cli.pasted_id import read_test
+from oomedic_cli.results_folder import RESULTS, default_folder
 from oomedic_worker.investigation.checkout import git, top_level
 from oomedic_worker.investigation.investigate import investigate
 from oomedic_worker.investigation.runner import Runner
@@ -28,7 +29,13 @@ from oomedic_worker.investigation.runner import Runner
 DEFAULT_OUT = Path("oomedic-out")
 _RUNNER = "Runner"
 OutOption = Annotated[
-    Path, typer.Option("--out", metavar="DIR", help="Gets the report, the logs and any patch.")
+    Path | None,
+    typer.Option(
+        "--out",
+        metavar="DIR",
+        help="Gets the report, the logs and any patch.",
+        show_default=f"the test's own, in the checkout's {RESULTS}/",
+    ),
 ]
 PlatformOption = Annotated[
     str | None, typer.Option(metavar="P", help="The CI platform, as waivers name it.")
@@ -106,19 +113,30 @@ def open_checkout(folder: Path, test: str) -> tuple[Path, Config, NodeId]:
     tree = Tree(root)
     config = load_config(tree)
     node = read_test(tree, config, test)
-    status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
-    if git(root, *status, "--", ".", f":!{FILE_NAME}"):
-        progress.print("Trials run on copies of commits: uncommitted changes are left out.")
     return root, locate_test(tree, config, node), node
 
 
-def run_locally(job: Job, repository: Path, folder: Path, runner: Runner, as_json: bool) -> None:
+def uncommitted(root: Path) -> list[str]:
+    """Returns the changed files and the new Python files, which a trial's copy would lack."""
+    status = ("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "-uall")
+    entries = git(root, *status, "--ignore-submodules=untracked").split("\0")[:-1]
+    paths = [entry[3:] for entry in entries if not entry.startswith("??") or entry.endswith(".py")]
+    return [path for path in paths if path != FILE_NAME]
+
+
+def run_locally(
+    job: Job, repository: Path, folder: Path | None, runner: Runner, as_json: bool
+) -> None:
+    folder = folder or default_folder(repository, job)
     # A cancelled CI job sends SIGTERM; unwinding ends the trial and removes the copies.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with progress.status("Running trials"):
         result = investigate(job, repository, folder, runner, on_trial=_show, repeat=True)
     if as_json:
-        print_json(result.model_dump(mode="json", exclude=_BULK))
+        print_json(
+            result.model_dump(mode="json", exclude=_BULK) | {"folder": str(folder.resolve())}
+        )
+        progress.print(f"Evidence: {folder}")
     else:
         _summarise(result, repository, folder)
 

@@ -8,13 +8,13 @@ import typer
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
 from oomedic_cli import local
-from oomedic_cli.output import JsonFlag, RepoOption, TestArgument
+from oomedic_cli.output import JsonFlag, RepoOption, TestArgument, progress
 
 
 def command(
     test: TestArgument,
     repo: RepoOption = Path(),
-    out: local.OutOption = local.DEFAULT_OUT,
+    out: local.OutOption = None,
     platform: local.PlatformOption = None,
     good: Annotated[
         str | None, typer.Option(metavar="SHA", help="The last green commit, to compare with.")
@@ -40,6 +40,8 @@ def command(
     """Reproduce a test's OOM, find the minimal passing config, and say what it would hide."""
     runner = local.local_runner(memory_limit, devices, wrapper, setup, pass_env)
     root, config, node = local.open_checkout(repo, test)
+    if local.uncommitted(root):
+        progress.print("Trials run on copies of commits: uncommitted changes are left out.")
     job = Job(
         test=str(node),
         config=config,

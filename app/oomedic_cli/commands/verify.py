@@ -17,7 +17,7 @@ _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 def command(
     test: TestArgument,
     repo: RepoOption = Path(),
-    out: local.OutOption = local.DEFAULT_OUT,
+    out: local.OutOption = None,
     base: Annotated[
         str | None,
         typer.Option(
@@ -26,7 +26,10 @@ def command(
             show_default="where the head left the main branch",
         ),
     ] = None,
-    head: Annotated[str, typer.Option(metavar="SHA", help="The commit with the fix.")] = "HEAD",
+    head: Annotated[
+        str | None,
+        typer.Option(metavar="SHA", help="The commit with the fix.", show_default="HEAD"),
+    ] = None,
     platform: local.PlatformOption = None,
     memory_limit: local.MemoryLimit = None,
     devices: local.Devices = None,
@@ -38,6 +41,13 @@ def command(
     """Judge a person's fix: a real fix, tuning only, still leaking or still failing."""
     runner = local.local_runner(memory_limit, devices, wrapper, setup, pass_env)
     root, config, node = local.open_checkout(repo, test)
+    if head is None and (paths := local.uncommitted(root)):
+        more = f" and {len(paths) - 1} more" if paths[1:] else ""
+        raise InputError(
+            f"trials run on commits, and would leave out what is uncommitted: {paths[0]}{more}. "
+            "Commit the fix, or judge the last commit as it is with --head HEAD"
+        )
+    head = head or "HEAD"
     base = base or _branch_point(root, resolve(root, head))
     job = Job(
         kind="verify", test=str(node), commit=head, base=base, config=config, platform=platform
