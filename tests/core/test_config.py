@@ -17,7 +17,7 @@ def test_an_ordinary_file_reads_like_a_clean_one(encoding, newline):
     ("text", "cause"),
     [
         ('engin = "vllm"', "did you mean 'engine'"),
-        ('engine = "vlm"', "engine: Input should be"),
+        ('engine = "vlm"', "unknown engine .vlm. .known: .*vllm"),
         ('[tests]\nroot = "../elsewhere"', "inside the repository"),
         ("[search]\nheadroom = 2", "search.headroom"),
         ("[search]\nheadroom = nan", "search.headroom"),

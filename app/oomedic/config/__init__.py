@@ -3,44 +3,47 @@
 import codecs
 import posixpath
 import tomllib
-from typing import Literal
 
 from pydantic import ValidationError, field_validator
 
 from oomedic.config.knobs import DeclaredKnob, DeclaredMarker
 from oomedic.config.logs import LogRule
+from oomedic.config.pool import Pool
 from oomedic.config.pull_requests import PullRequests
 from oomedic.config.search import Search
 from oomedic.config.section import Section
 from oomedic.config.service import Platform, Service
 from oomedic.config.trials import Tests
 from oomedic.config.waivers import Waivers
+from oomedic.engines import ENGINES
 from oomedic.errors import InputError
 from oomedic.records.model import explain
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 FILE_NAME = ".oomedic.toml"
-Engine = Literal["tensorrt-llm", "vllm", "sglang", "pytorch"]
 
 
 class Config(Section):
-    engine: Engine | None = None
+    engine: str | None = None
     tests: Tests = Tests()
     waivers: Waivers = Waivers()
     knobs: tuple[DeclaredKnob, ...] = ()
     markers: tuple[DeclaredMarker, ...] = ()
+    pool: Pool = Pool()
     log_rules: tuple[LogRule, ...] = ()
     search: Search = Search()
     platforms: tuple[Platform, ...] = ()
     service: Service = Service()
     pull_requests: PullRequests = PullRequests()
 
-    @field_validator("engine", mode="before")
+    @field_validator("engine")
     @classmethod
-    def _any_case(cls, engine: object) -> object:
+    def _known(cls, engine: str | None) -> str | None:
         """The projects write their names as vLLM and TensorRT-LLM."""
-        return engine.lower() if isinstance(engine, str) else engine
+        if engine is not None and engine.lower() not in ENGINES:
+            raise ValueError(f"unknown engine {engine!r} (known: {', '.join(ENGINES)})")
+        return engine and engine.lower()
 
     def test_path(self, test: NodeId) -> str:
         """The test's file, relative to the repository's root."""

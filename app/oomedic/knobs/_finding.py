@@ -1,8 +1,8 @@
 """`find_knobs`: what a test sets, what it could set, and what cannot be edited."""
 
 from oomedic.config import Config
+from oomedic.engines import Spec, is_serving
 from oomedic.errors import InputError
-from oomedic.knobs._catalogue import PYTORCH, Spec
 from oomedic.knobs._edit.change import plan_change
 from oomedic.knobs._edit.insertion import plan_insertion
 from oomedic.knobs._edit.scope import Scope
@@ -30,7 +30,8 @@ def find_knobs(tree: Tree, config: Config, test: NodeId) -> Knobs:
                 Refusal(name=spec.name, path=site.path, line=site.line, reason=error.reason)
             )
     knobs.sort(key=lambda knob: knob.path is None)
-    engine = survey.engine or (PYTORCH if any(k.name == "batch_size" for k in knobs) else None)
+    owners = (spec.engine for spec in survey.catalogue.specs for k in knobs if k.name == spec.name)
+    engine = survey.engine or next((e for e in owners if e and not is_serving(e)), None)
     return Knobs(engine=engine, knobs=tuple(knobs), refusals=tuple(refusals))
 
 
@@ -44,7 +45,12 @@ def is_insertable(survey: Survey, spec: Spec) -> bool:
     for recording in survey.recordings:
         if recording.blind:
             raise recording.blind
-    return spec.declared or survey.engine in (spec.engine, None)
+    return spec.declared or survey.engine is None or _has(survey.engine, spec)
+
+
+def _has(engine: str | None, spec: Spec) -> bool:
+    """A test without a serving engine can take the knobs that go by their names."""
+    return spec.engine == engine or (spec.by_name and not is_serving(engine))
 
 
 def _written(survey: Survey, scope: Scope, spec: Spec) -> Knob | None:
@@ -61,7 +67,7 @@ def _written(survey: Survey, scope: Scope, spec: Spec) -> Knob | None:
 
 
 def _absent(survey: Survey, scope: Scope, spec: Spec) -> Knob | None:
-    wanted = spec.insertable and (spec.declared or spec.engine == (survey.engine or PYTORCH))
+    wanted = spec.insertable and (spec.declared or _has(survey.engine, spec))
     if not wanted or not is_insertable(survey, spec):
         return None
     if spec.is_env and not spec.declared and not survey.holders:

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from oomedic.config import Config
+from oomedic.engines import Spec
 from oomedic.errors import InputError
-from oomedic.knobs._catalogue import Catalogue, Spec
+from oomedic.knobs._catalogue import Catalogue
 from oomedic.knobs._edit.change import Edit, override, plan_change
 from oomedic.knobs._edit.environment import plan_variable
 from oomedic.knobs._edit.floor import find_marker, raise_floor

@@ -1,15 +1,9 @@
 """A knob: one setting that bears on a test's memory."""
 
-from typing import Literal
-
+from oomedic.engines import Number, Role, Share
 from oomedic.records.model import Model
 
-Number = int | float
-# fraction: sizes the KV pool.  batch, length: the workload, which is cut last.
-# graph_batch: follows the batch.  limit: any other cap, which costs no coverage.
-Role = Literal["fraction", "batch", "length", "graph_batch", "limit"]
-# What a fraction is a share of. "cap" limits the process and sizes no pool.
-Share = Literal["free", "total", "cap"]
+__all__ = ["Change", "Knob", "Knobs", "Number", "Place", "Refusal"]
 
 
 class Place(Model):

@@ -24,3 +24,5 @@ class EngineReport(Model):
     settings: dict[str, int | float] = Field(default_factory=dict)
     # The length that the engine cut the sequence to, where it did.
     shortened_length: int | None = None
+    # No fraction held it back: it grew its pool into what was free, less a margin of its own.
+    sizes_itself: bool = False

@@ -1,103 +1,135 @@
-"""Reads an engine's own account of its memory from the lines that it prints as it starts."""
+"""Reads an engine's own account of its memory from the lines that it prints as it starts.
+
+The figures that an engine's `Line` can name:
+
+- `weights`; `loaded`, the same after loading; `consumed`, with what is outside torch
+- `activations`; `torch_peak`, with the weights; `non_torch`; `graphs`; `estimated_graphs`
+- `peak`, that of a profiling run; `temporary`, the pool in that peak
+- `planned`, a pool that was worked out; `available`, one that is about to be allocated;
+  `pool`, one that was; `fitted`, one that was grown into what a warm-up left free
+- counts: `tokens` in the pool, `profiled_tokens`, `usable_tokens` once it is ready, the model's
+  `context`, and the length that a sequence was `shortened` to
+"""
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from oomedic.logs.lines import plain, rank
+from oomedic.config.logs import compile_pattern
+from oomedic.config.pool import Pool
+from oomedic.engines import ENGINES, Engine, Line
+from oomedic.errors import InputError
+from oomedic.logs.lines import plain, ranks
 from oomedic.logs.rules import rulebook
 from oomedic.memory.engine import EngineReport
-from oomedic.memory.engine_wordings import ECHOED, WORDINGS, Wording
-from oomedic.sizes import GIB, MIB
+from oomedic.sizes import GIB, MIB, parse_size
 
-_MAX_LINE = 32_768
+_MAX_LINE = 65_536
 _FAILURE = "rror|emory|kvCache"
-_CUES = re.compile("|".join({re.escape(wording.cue) for wording in WORDINGS}))
+_LINES = [(engine, line) for engine in ENGINES.values() for line in engine.lines]
+_CUES = re.compile("|".join({re.escape(line.cue) for _, line in _LINES}))
 _COUNTS = frozenset({"tokens", "shortened", "profiled_tokens", "usable_tokens", "context"})
-# SGLang prints these once for each model, pool and kind of graph on a rank.
-_ADDED_UP = frozenset({"weights", "pool", "graphs"})
 _NUMBER = r"\d{1,18}(?:\.\d+)?"
+_UNITS = {"MiB": MIB, "MB": MIB, "B": 1}
+_UNDECLARED = Pool()
 
 _Figures = dict[str, int]
+# A process's ranks, or none for lines that name none.
+_Process = tuple[int, ...]
 
 
 @dataclass
 class _Start:
-    """One engine's start. Its figures are by rank; None is for lines that name no rank."""
+    """One engine's start."""
 
-    engine: str
-    ranks: dict[int | None, _Figures] = field(default_factory=dict)
+    engine: Engine
+    ranks: dict[_Process, _Figures] = field(default_factory=dict)
     settings: dict[str, int | float] = field(default_factory=dict)
+    awaits_tokens: bool = False
     failure: str | None = None
 
-    def is_over_for(self, wording: Wording, groups: dict[str, str], on: int | None) -> bool:
-        if wording.engine != self.engine:
-            return True
-        if not (wording.opens or "weights" in groups):
+    def is_over_for(self, line: Line, groups: dict[str, str], on: _Process) -> bool:
+        if not (line.opens or "weights" in groups):
             return False
         if self.failure:
             return True
-        # SGLang loads a draft model after the first pool.
-        late = {"usable_tokens"} if self.engine == "sglang" and not wording.opens else None
-        ranks = self.ranks.values() if wording.opens else [self.ranks.get(on, {})]
-        return any((late or {"pool", "planned", "available"}) & seen.keys() for seen in ranks)
+        # A draft model is loaded after the first pool.
+        late = {"usable_tokens"} if "weights" in self.engine.adds_up and not line.opens else None
+        seen = self.ranks.values() if line.opens else [self.ranks.get(on, {})]
+        return any((late or {"pool", "planned", "available"}) & each.keys() for each in seen)
 
-    def note(self, groups: dict[str, str], on: int | None) -> None:
-        unit = MIB if groups.pop("unit", None) else GIB
+    def note(self, groups: dict[str, str], on: _Process) -> None:
+        unit = _UNITS.get(groups.pop("unit", ""), GIB)
         figures = self.ranks.setdefault(on, {})
         if "peak" in groups:
             # All that was allocated or shortened so far was for the profiling run.
-            for each in (figures, self.ranks.get(None, {})):
+            for each in (figures, self.ranks.get((), {})):
                 for name in ("pool", "tokens", "shortened"):
                     each.pop(name, None)
         for name, text in groups.items():
             number = float(text.replace(",", ""))
-            if name in ECHOED:
+            if any(spec.name == name for spec in self.engine.knobs):
                 self.settings[name] = _setting(number)
                 continue
             value = round(number * (1 if name in _COUNTS else unit))
-            if self.engine == "sglang" and name in _ADDED_UP:
+            if name in self.engine.adds_up:
                 value += figures.get(name, 0)
-            elif name in ("weights", "pool"):
+            elif name in ("weights", "pool", "fitted"):
                 # Ranks that do not name themselves repeat the line.
                 value = max(value, figures.get(name, 0))
             figures[name] = value
 
+    def note_listed_settings(self, text: str) -> None:
+        for spec in self.engine.knobs:
+            if found := re.search(rf"\b{spec.name}(?:=|': )({_NUMBER})", text):
+                self.settings[spec.name] = _setting(float(found[1]))
 
-def read_engine_lines(lines: Iterable[str]) -> EngineReport:
-    """Of several engines, the one that took most memory; of its ranks, the fullest."""
-    return max(map(_report, _starts(lines)), key=_footprint, default=EngineReport())
+
+def read_engine_lines(lines: Iterable[str], declared: Pool = _UNDECLARED) -> EngineReport:
+    """Returns the report of the engine that took most memory; of its ranks, the fullest.
+
+    A pool whose line the repository declares replaces the one in that report.
+    """
+    pools: list[int] = []
+    if declared.line:
+        lines = _noting_pools(lines, declared.line, pools)
+    report = max(map(_report, _starts(lines)), key=_footprint, default=EngineReport())
+    return report.model_copy(update={"pool_bytes": max(pools)}) if pools else report
+
+
+def _noting_pools(lines: Iterable[str], pattern: str, pools: list[int]) -> Iterator[str]:
+    compiled = compile_pattern(pattern)
+    for line in lines:
+        if found := compiled.search(plain(line[:_MAX_LINE])):
+            size = f"{found['size']} {found.groupdict().get('unit') or ''}"
+            with suppress(InputError):
+                pools.append(parse_size(size.replace(",", "").strip()))
+        yield line
 
 
 def _starts(lines: Iterable[str]) -> Iterator[_Start]:
     start: _Start | None = None
     for raw in lines:
-        line = raw[:_MAX_LINE]
-        if _CUES.search(line):
-            line = plain(line)
-            on = rank(line[:120])
-            for wording, groups in _wordings(line):
-                if start and start.is_over_for(wording, groups, on):
+        text = raw[:_MAX_LINE]
+        if _CUES.search(text):
+            text = plain(text)
+            on = ranks(text[:120])
+            for engine, line in _LINES:
+                if (groups := line.read(text)) is None:
+                    continue
+                if start and (engine is not start.engine or start.is_over_for(line, groups, on)):
                     yield start
                     start = None
-                start = start or _Start(wording.engine)
+                start = start or _Start(engine)
                 start.note(groups, on)
-                start.settings |= _listed_settings(wording, line)
-        elif start and re.search(_FAILURE, line) and (phrase := rulebook().match(line.strip())):
+                start.awaits_tokens |= line.awaits_tokens
+                if line.lists_settings:
+                    start.note_listed_settings(text)
+        elif start and re.search(_FAILURE, text) and (phrase := rulebook().match(text.strip())):
             start.failure = start.failure or phrase.rule.kind
     if start:
         yield start
-
-
-def _wordings(line: str) -> Iterator[tuple[Wording, dict[str, str]]]:
-    for wording in WORDINGS:
-        if wording.cue in line and (found := wording.pattern.search(line)):
-            yield wording, found.groupdict()
-
-
-def _listed_settings(wording: Wording, line: str) -> dict[str, int | float]:
-    found = (re.search(rf"\b({name})(?:=|': )({_NUMBER})", line) for name in wording.settings)
-    return {match[1]: _setting(float(match[2])) for match in found if match}
 
 
 def _setting(number: float) -> int | float:
@@ -120,8 +152,9 @@ def _report(start: _Start) -> EngineReport:
     shortened = figures.get("shortened")
     if figures.get("usable_tokens", 0) < figures.get("context", 0):
         shortened = figures["usable_tokens"]
+    fractions = [start.settings.get(s.name, 1) for s in start.engine.knobs if s.role == "fraction"]
     return EngineReport(
-        engine=start.engine,
+        engine=start.engine.name,
         weights_bytes=weights,
         activations_bytes=activations,
         graphs_bytes=figures.get("graphs", figures.get("estimated_graphs")),
@@ -132,6 +165,7 @@ def _report(start: _Start) -> EngineReport:
         pool_tokens=_tokens(start, figures),
         settings=start.settings,
         shortened_length=shortened if _got_past_profiling(start, figures) else None,
+        sizes_itself="fitted" in figures and all(each == 1 for each in fractions),
     )
 
 
@@ -149,17 +183,20 @@ def _profiled(figures: _Figures, weights: int | None, activations: int | None) -
 
 
 def _got_past_profiling(start: _Start, figures: _Figures) -> bool:
-    """TensorRT-LLM's first pool is its last only if it neither profiled nor failed before that."""
-    if start.engine != "tensorrt-llm" or "peak" in figures:
+    """A pool to profile with is the last only if the engine neither profiled nor failed."""
+    if not start.engine.profiles_with_pool or "peak" in figures:
         return True
     return not start.failure and "loaded" not in figures
 
 
 def _final_pool(start: _Start, figures: _Figures) -> int | None:
+    if "fitted" in figures:
+        return figures["fitted"]
     if "available" in figures:
-        # vLLM prints the size before it checks and allocates the pool, and nothing after.
+        # The size is printed before the pool is checked and allocated.
         refused = start.failure == "starved" or figures["available"] <= 0
-        return None if refused else figures["available"]
+        pending = start.awaits_tokens and "tokens" not in figures
+        return None if refused or pending else figures["available"]
     return figures.get("pool") if _got_past_profiling(start, figures) else None
 
 

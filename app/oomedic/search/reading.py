@@ -99,15 +99,26 @@ class Readings:
     def judge(self, settings: Settings) -> Answer:
         reading = self.take(settings)
         if self.is_safe(reading):
-            ignored = any(
-                abs(reading.echoed.get(name, value) - value) > 0.004
-                for name, value in settings.items()
-            )
+            ignored = any(self._ignored(reading, *setting) for setting in settings.items())
             # A pass that owes nothing to the edit is luck.
             return Answer("blocked" if ignored else "safe", settings)
         if self.is_too_large(reading) or self.lacks_pool(reading):
             return NO_FIT
         return Answer("blocked", settings)
+
+    def _ignored(self, reading: Reading, name: str, value: Number) -> bool:
+        """Returns whether the engine's echo shows that an edit did not get to it.
+
+        An engine may echo a value that it derived: a length plus one, or one rank's share.
+        """
+        echo = reading.echoed.get(name, value)
+        if abs(echo - value) <= 0.004:
+            return False
+        unedited = self._known.get(frozenset())
+        if unedited and name in unedited.echoed:
+            return echo == unedited.echoed[name]
+        # Other knobs than fractions go down by halves, so the old value is far above.
+        return echo > value * (1 if value <= 1 else 1.5)
 
     def lacks_pool(self, reading: Reading) -> bool:
         """False if a smaller pool has served, for then it is a length that is too short."""

@@ -6,7 +6,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from oomedic.knobs._catalogue import detect_engine
+from oomedic.engines import detect_engine
 from oomedic.knobs._edit.patch import Patch, quoted
 from oomedic.knobs._edit.scope import Scope, heirs
 from oomedic.knobs._read.readers import has_other_cases

@@ -4,7 +4,8 @@ import ast
 from contextlib import suppress
 from dataclasses import dataclass
 
-from oomedic.knobs._catalogue import SECTIONS, SECTIONS_MODULE, Spec, normalize
+from oomedic.engines import Spec
+from oomedic.knobs._catalogue import SECTIONS, normalize
 from oomedic.knobs._edit.addition import Item, plan_addition
 from oomedic.knobs._edit.change import Edit, override
 from oomedic.knobs._edit.environment import plan_variable
@@ -134,6 +135,8 @@ class _Planner:
     def __init__(self, survey: Survey, scope: Scope, spec: Spec, holder: Holder) -> None:
         self._survey, self._scope, self._spec, self._holder = survey, scope, spec, holder
         self._repository = survey.repository
+        # The class of the knob's config object, and the module that the engine exports it from.
+        self._home, _, self._class = SECTIONS.get(spec.section or "", "").rpartition(".")
 
     def plan(self) -> Insertion | None:
         holder, spec = self._holder, self._spec
@@ -164,9 +167,9 @@ class _Planner:
     ) -> str:
         if item.is_flag:
             return quoted(str(number), source)
-        name = SECTIONS.get(self._spec.section or "", "?")
-        if template.startswith(name):
-            module = self._module_of(name) or SECTIONS_MODULE
+        name = self._class
+        if name and template.startswith(name):
+            module = self._module_of(name) or self._home
             for statement in source.module.body:
                 for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
                     if alias.name == name and alias.asname:
@@ -201,7 +204,7 @@ class _Planner:
         return Insertion([self._add(each, item) for each in targets], default)
 
     def _in_section(self, parent: Mapping, section: str) -> Insertion | None:
-        spec, name = self._spec, SECTIONS[section]
+        spec, name = self._spec, self._class
         current = parent.items.get(section, ABSENT)
         if spec.role == "graph_batch" and any(map(is_none, options(current))):
             # None turns the graphs off.
@@ -248,14 +251,15 @@ class _Planner:
         """The modules that may export the engine's config classes, as an import spells them."""
         site, callee = self._holder.site, getattr(self._holder.value, "callee", None)
         name = callee.name.rpartition(".")[0] if isinstance(callee, External) else ""
+        package = self._home.partition(".")[0]
         for statement in bindings(site.source.module).get(dotted(site.node), ()):
-            if isinstance(statement, ast.ImportFrom) and not name.startswith("tensorrt_llm"):
+            if isinstance(statement, ast.ImportFrom) and not name.startswith(package):
                 name = "." * statement.level + (statement.module or "")
         top = name.partition(".")[0]
-        if top == "tensorrt_llm" or not name:
-            return [SECTIONS_MODULE]
+        if top == package or not name:
+            return [self._home]
         below = [f"{top}.{each}" for each in ("llmapi", "config", "llm_args")]
-        return [name, top, *below, SECTIONS_MODULE] if top else [name, SECTIONS_MODULE]
+        return [name, top, *below, self._home] if top else [name, self._home]
 
     def _path_of(self, module: str) -> str | None:
         name = module.lstrip(".")
@@ -272,4 +276,4 @@ class _Planner:
         if found := self._definition(name):
             return found[0]
         first = self._modules()[0]
-        return first if first == SECTIONS_MODULE or self._path_of(first) is None else None
+        return first if first == self._home or self._path_of(first) is None else None

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
+from oomedic.engines import ENGINES, Spec
 from oomedic.knobs._catalogue import (
     ENGINE_KEYS,
     FOREIGN_SECTIONS,
@@ -11,7 +12,6 @@ from oomedic.knobs._catalogue import (
     PROGRAMS,
     SERVERS,
     Catalogue,
-    Spec,
     section_of,
 )
 from oomedic.knobs._read.setting import Holder, RefusedError, Setting
@@ -46,6 +46,7 @@ _SILENT = re.compile(
 )
 _WRITERS = {"dump", "safe_dump", "dumps"}
 _MAX_DEPTH = 6
+_POOL_SECTIONS = {s.section for e in ENGINES.values() for s in e.knobs if s.share_of and s.section}
 
 
 class Recording:
@@ -126,11 +127,12 @@ class Recording:
     def _scan(self, call: Instance) -> list[Setting]:
         self._seen = set()
         if call.name in SERVERS:
-            engine, keyword, position = SERVERS[call.name]
-            flags = Arguments(list(call.arguments), call).get(position, keyword)
+            owner, server = SERVERS[call.name]
+            engine, keyword = None if server.generic else owner, server.keyword
+            flags = Arguments(list(call.arguments), call).get(server.position, keyword)
             flags = call.items.get("cli_args", flags)
             given, missing = (call, keyword) if flags is ABSENT else (flags, None)
-            self.holders.append(Holder("flags", given, self._at, engine, missing, call.callee))
+            self.holders.append(Holder("flags", given, self._at, engine, missing, call))
         if call.name == "set_per_process_memory_fraction":
             spec = self._catalogue.named("per_process_memory_fraction")
             fraction = Arguments(list(call.arguments), call).get(0, "fraction")
@@ -224,7 +226,7 @@ class Recording:
         """Whether the call takes a keyword that only an engine takes."""
         specs = (self._catalogue.match(str(key), None) for key in call.items)
         telling = any(spec and not spec.generic and not spec.is_env for spec in specs)
-        is_section = "kv_cache_config" in call.items
+        is_section = not _POOL_SECTIONS.isdisjoint(call.items)
         return (telling or is_section) and not (call.is_config and (depth or "Config" in call.name))
 
     def _note_data(self, data: Value, depth: int = 0) -> None:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from oomedic.knobs._catalogue import Spec
+from oomedic.engines import Spec
 from oomedic.knobs._source import Site
-from oomedic.knobs._trace.values import Value
+from oomedic.knobs._trace.values import Instance, Value
 from oomedic.knobs.knob import Number
 
 
@@ -36,8 +36,8 @@ class Holder:
     engine: str | None = None
     # For a server helper that was given no flags: the keyword that takes them.
     keyword: str | None = None
-    # The server helper that is called.
-    helper: Value | None = None
+    # The call of a server helper.
+    helper: Instance | None = None
 
 
 class RefusedError(Exception):

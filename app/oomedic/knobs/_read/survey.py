@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from oomedic.config import Config
+from oomedic.engines import ENGINES, Spec, detect_engine, is_serving
 from oomedic.errors import InputError
-from oomedic.knobs._catalogue import PACKAGES, PYTORCH, VLLM, Catalogue, Spec, detect_engine
+from oomedic.knobs._catalogue import PACKAGES, SERVERS, Catalogue
 from oomedic.knobs._read.recording import Recording
 from oomedic.knobs._read.setting import Holder, RefusedError, Setting
 from oomedic.knobs._read.signatures import defined_at, signature
@@ -140,16 +141,15 @@ class Survey:
             *(spec.engine for holder in self.holders for spec in self._accepted(holder)),
             *(spec.engine for spec in specs if self.holders),
         ]
-        engines = [each for each in clues if each and each != PYTORCH]
-        fallback = PYTORCH if PYTORCH in clues or any(s.engine == PYTORCH for s in specs) else None
-        return engines[0] if engines else fallback
+        clues += [spec.engine for spec in specs if not is_serving(spec.engine)]
+        return min(filter(None, clues), key=lambda name: ENGINES[name].layer, default=None)
 
     def _of_helper(self, holder: Holder) -> list[str | None]:
         """vLLM and TensorRT-LLM each have a `RemoteOpenAIServer`."""
         if holder.helper is None:
             return []
-        home = defined_at(holder.helper, self.repository)
-        return [detect_engine(home.source.text) if home else VLLM]
+        home = defined_at(holder.helper.callee, self.repository)
+        return [detect_engine(home.source.text) if home else SERVERS[holder.helper.name][0]]
 
     def _accepted(self, holder: Holder) -> list[Spec]:
         """The knobs that a holder's sections, or else its callee's parameters, point to."""
@@ -172,7 +172,7 @@ class Survey:
     def _settings_of(self, spec: Spec) -> list[Setting]:
         every = [s for each in self.recordings for s in each.settings if s.spec.name == spec.name]
         started = any(holder.kind == "call" or holder.engine != "" for holder in self.holders)
-        started = started and self.engine not in (PYTORCH, None)
+        started = started and is_serving(self.engine)
         if spec.generic and not spec.declared and started and spec.engine != self.engine:
             return []
         firm = [each for each in every if not each.incidental]

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from oomedic.knobs._catalogue import FOREIGN_SECTIONS, Catalogue, Spec, section_of
+from oomedic.engines import Spec
+from oomedic.knobs._catalogue import FOREIGN_SECTIONS, Catalogue, section_of
 from oomedic.knobs._read.setting import Setting
 from oomedic.knobs._source import Site
 from oomedic.knobs._trace.strings import cut

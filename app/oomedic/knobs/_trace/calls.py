@@ -37,7 +37,7 @@ from oomedic.knobs._trace.values import (
 _MAX_DEPTH = 10
 _CONFIG = re.compile(r"[A-Z]\w*(Config|Args|Arguments|Options|Params|Settings)|\w*Namespace")
 # Their meaning is in the catalogue, wherever they are defined.
-_NOT_ENTERED = {"LLM", "parametrize_with_ids", *SECTIONS.values(), *SERVERS}
+_NOT_ENTERED = {"LLM", "parametrize_with_ids", *map(last_name, SECTIONS.values()), *SERVERS}
 
 
 def call(node: ast.Call, frame: Frame, site: Site) -> Value:

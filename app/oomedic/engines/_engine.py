@@ -1,0 +1,143 @@
+"""What an engine's file can say. Only a name and its packages are required."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Number = int | float
+# fraction: sizes the KV pool.  batch, length: the workload, which is cut last.
+# graph_batch: follows the batch.  limit: any other cap, which costs no coverage.
+# switch: turns a feature off, or on, to save its memory.
+Role = Literal["fraction", "batch", "length", "graph_batch", "limit", "switch"]
+# What a fraction is a share of. "cap" limits the process and sizes no pool.
+Share = Literal["free", "total", "cap"]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A knob that an engine has."""
+
+    # The keyword. `section.keyword` if it means this knob only inside that section.
+    name: str
+    role: Role
+    default: Number | None = None
+    minimum: Number | None = 1
+    share_of: Share | None = None
+    # Other spellings, as keywords or flags.
+    aliases: tuple[str, ...] = ()
+    # The engine's argument that holds this knob's config object.
+    section: str | None = None
+    # The flag to insert in a server's command line.
+    flag: str | None = None
+    is_env: bool = False
+    # Whether any variable or parameter of this name is the knob.
+    by_name: bool = False
+    # Whether the name is common outside its engine, and so says nothing about the engine.
+    generic: bool = False
+    # Whether a search may insert it where the test does not set it.
+    insertable: bool = True
+    # A regular expression. While absent, the knob is worth a trial only if the OOM matches it.
+    hint: str | None = None
+    # The knob that this one must never exceed.
+    at_most: str | None = None
+    # `Engine` fills in its own name. A knob that only the repository declares has none.
+    engine: str | None = None
+    declared: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def needs_section(self) -> bool:
+        return "." in self.name
+
+
+@dataclass(frozen=True)
+class Server:
+    """A test helper that starts a server, with the keyword and position of the server's flags."""
+
+    name: str
+    keyword: str
+    position: int
+    # Whether other projects have a helper of this name too.
+    generic: bool = False
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line that an engine prints about its memory as it starts.
+
+    `<<name>>` in the pattern stands for a number: a knob's value, or a figure that
+    `oomedic.memory.engine_lines` lists. Sizes are in GiB unless a group `unit` takes another.
+    """
+
+    # Words of the line, by which nearly all other lines are passed over.
+    cue: str
+    pattern: str = ""
+    # The engine prints it before it loads a model.
+    opens: bool = False
+    # The line lists settings as `name=value` or as a dict.
+    lists_settings: bool = False
+    # From this line on, the pool is only planned until the engine has printed its tokens.
+    awaits_tokens: bool = False
+
+    def read(self, text: str) -> dict[str, str] | None:
+        if self.cue not in text:
+            return None
+        pattern = re.sub(r"<<(\w+)>>", r"(?P<\1>-?\\d[\\d,]{0,18}(?:\\.\\d+)?)", self.pattern)
+        found = re.search(pattern, text)
+        return found.groupdict() if found else None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An engine's own wordings of an OOM, written as in `oomedic/logs/rules.toml`."""
+
+    name: str
+    kind: Literal["device", "host", "starved"]
+    says: tuple[str, ...]
+    # Something else that the line must hold.
+    also: str = ""
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    # What a test imports, and the folders of the engine's own frames.
+    packages: tuple[str, ...]
+    # 0 for a serving engine, more for the libraries that engines are built on. Of several that a
+    # test imports, the lowest is its engine.
+    layer: int = 0
+
+    knobs: tuple[Spec, ...] = ()
+    # For each argument that takes a config object, the class as an import spells it.
+    sections: Mapping[str, str] = field(default_factory=dict)
+    # A regular expression for arguments and classes whose like-named keys are no knobs.
+    foreign_sections: str | None = None
+    # A regular expression for the calls that start the engine from keywords.
+    launchers: str | None = None
+    servers: tuple[Server, ...] = ()
+    # A regular expression for the command lines that start it.
+    program: str | None = None
+    # Keys that show a dict or a YAML file to be its config, though they are no knobs.
+    config_keys: tuple[str, ...] = ()
+
+    lines: tuple[Line, ...] = ()
+    # Figures that one process prints for each of its models, pools or kinds of graph.
+    adds_up: tuple[str, ...] = ()
+    # Whether it builds a small pool to profile with, and its real one after the `peak` figure.
+    profiles_with_pool: bool = False
+    failures: tuple[Failure, ...] = ()
+
+    # `file:function`, with `*` for any text. What is allocated under such a frame is the pool,
+    # or a cache that grows by design.
+    pool_frames: tuple[str, ...] = ()
+    cache_frames: tuple[str, ...] = ()
+    # Variables that make it print its memory in a trial.
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        owned = tuple(replace(spec, engine=self.name) for spec in self.knobs)
+        object.__setattr__(self, "knobs", owned)
