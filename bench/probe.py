@@ -1,9 +1,10 @@
-"""The probe's overhead on a real PyTorch workload. The target is at most 10%.
+"""The probe's overhead on a real PyTorch workload.
 
     python bench/probe.py [--python PYTHON_WITH_TORCH] [--gpu] [--rounds N]
 
 A transformer trains and then runs inference, as a bare pytest and as a trial in turn. The test
-times its own work. Start-up, where memray also traces torch's imports, is shown apart.
+times its own work, which may take 10% more. From the start to the finished record, the worker
+and the test's processes together may take 15% more CPU time.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from oomedic_worker.investigation.meters import open_meter
 from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.investigation.trial import run_trial
 
-TARGET = 0.10
+WORK_TARGET, WHOLE_TARGET = 0.10, 0.15
 TEST = "test_work.py::test_work"
 WORKLOAD = """
 import json, os, pathlib, time
@@ -54,7 +55,7 @@ def test_work():
 
 
 def measure(folder: Path, config: Config, runner: Runner | None) -> dict[str, float]:
-    started = time.perf_counter()
+    started, used = time.perf_counter(), sum(os.times()[:4])
     if runner is None:
         command, environment = [*config.tests.command, TEST], os.environ | config.tests.env
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
@@ -65,8 +66,8 @@ def measure(folder: Path, config: Config, runner: Runner | None) -> dict[str, fl
         seen = run_trial(folder, config, [TEST], runner=runner, meter=open_meter(runner), **options)
         if seen.outcome != "passed" or not seen.memory.sites:
             raise InputError(f"the trial was not measured: {seen.outcome} {seen.reason}")
-    whole = time.perf_counter() - started
-    return {**json.loads((folder / "seconds.json").read_text()), "whole": whole}
+    whole = {"whole wall": time.perf_counter() - started, "whole cpu": sum(os.times()[:4]) - used}
+    return {**json.loads((folder / "seconds.json").read_text()), **whole}
 
 
 def main() -> int:
@@ -87,14 +88,23 @@ def main() -> int:
             for _ in range(arguments.rounds)
         ]
     overheads = {}
-    labels = {"wall": "work, elapsed", "cpu": "work, CPU", "whole": "start to finished record"}
+    labels = {
+        "wall": "work, elapsed",
+        "cpu": "work, CPU",
+        "whole wall": "start to record, elapsed",
+        "whole cpu": "start to record, CPU",
+    }
     for key, label in labels.items():
         bare, probed = (statistics.median(pair[side][key] for pair in rounds) for side in (0, 1))
         overheads[key] = statistics.median(pair[1][key] / pair[0][key] for pair in rounds) - 1
         print(f"{label:26}bare {bare:6.2f} s   probed {probed:6.2f} s   {overheads[key]:+.1%}")
-    overhead = overheads["wall" if arguments.gpu else "cpu"]
-    print(f"overhead {overhead:+.1%}, median of {len(rounds)} rounds (at most {TARGET:.0%})")
-    return int(overhead > TARGET)
+    clock = "wall" if arguments.gpu else "cpu"
+    work, whole = overheads[clock], overheads[f"whole {clock}"]
+    print(
+        f"work {work:+.1%} (at most {WORK_TARGET:.0%}), start to record {whole:+.1%} "
+        f"(at most {WHOLE_TARGET:.0%}), medians of {len(rounds)} rounds"
+    )
+    return int(work > WORK_TARGET or whole > WHOLE_TARGET)
 
 
 if __name__ == "__main__":

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-import importlib.machinery
-import importlib.util
 import io
 import mmap
 import os
 import re
 import resource
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from oomedic_probe import layout
+from oomedic_probe.tracing import Tracer
 
 if TYPE_CHECKING:
     from oomedic_probe.session import Session
 
 _STATUS = re.compile(rb"VmPeak:\s*(\d+).*?VmSize:\s*(\d+).*?VmData:\s*(\d+)", re.DOTALL)
 _NOTABLE_MAPPING = 2**20
-_LARGEST_CAPTURE = 2**29
 
 
 def hold_to(limit: int) -> None:
@@ -40,40 +36,6 @@ def without_limit() -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, limits)
-
-
-def _new_tracker(capture: str, lender: dict[str, str] | None) -> Any:
-    """Prefers the worker's memray, because a capture is read only by the version that wrote it."""
-
-    def tracker(memray: Any) -> Any:
-        destination = memray.FileDestination(capture, overwrite=True, compress_on_exit=False)
-        return memray.Tracker(destination=destination, follow_fork=True, memory_interval_ms=1000)
-
-    if lender and lender["abi"] == importlib.machinery.EXTENSION_SUFFIXES[0]:
-        spec = importlib.machinery.PathFinder.find_spec("memray", [lender["folder"]])
-        if spec and spec.loader and "memray" not in sys.modules:
-            with contextlib.suppress(ImportError), _borrowing(lender["folder"]):
-                module = sys.modules["memray"] = importlib.util.module_from_spec(spec)
-                spec.loader.exec_module(module)
-                return tracker(module)  # Here, because making one imports more.
-    return tracker(importlib.import_module("memray"))
-
-
-@contextlib.contextmanager
-def _borrowing(folder: str) -> Iterator[None]:
-    """Leaves none of the worker's other packages where the test could import them."""
-    before, foreign, kept = set(sys.modules), folder not in sys.path, ""
-    sys.path.append(folder)
-    try:
-        yield
-        kept = "memray"
-    finally:
-        sys.path.pop()
-        for name in set(sys.modules) - before:
-            package = name.partition(".")[0]
-            borrowed = (getattr(sys.modules[name], "__file__", None) or "").startswith(folder)
-            if borrowed and package != kept and (foreign or package == "memray"):
-                del sys.modules[name]
 
 
 def _uncounted_mappings() -> set[tuple[int, int]]:
@@ -95,41 +57,30 @@ class HostProbe:
         self._status = bytearray(4096)
         self._uncounted_bytes = 0
         self._uncounted: set[tuple[int, int]] = set()
-        self._tracker: Any = None
-        self._tracking = False
-        self._stem = self._capture = session.journal.stem + layout.CAPTURE
-        if session.orders["stacks"]:
-            with session.journal.attempt("start memray (install it in the tests' Python)"):
-                self._tracker = _new_tracker(self._capture, session.orders["memray"])
+        self._tracer = Tracer(session)
 
     def begin(self) -> None:
-        """Called on the sampling thread: memray cuts the stacks of the thread that starts it."""
-        if self._tracker and not self._tracking:
-            self._tracker.__enter__()
-            self._tracking = True
-        if self._tracking:
-            self._session.journal.write("capture", name=self._capture.rpartition("/")[2])
+        self._tracer.begin()
 
     def forked(self) -> None:
-        self._capture = f"{self._stem}.{os.getpid()}"
+        self._tracer.forked()
 
     def mark(self, thorough: bool) -> int:
-        journal = self._session.journal
         # A shared mapping is not counted, so this works at the limit too.
-        with mmap.mmap(-1, layout.MARK_BYTES):
-            fields: dict[str, Any] = {}
+        with self._tracer.lock, mmap.mmap(-1, layout.MARK_BYTES):
+            traced = self._tracer.tracing
+            fields: dict[str, Any] = {"traced": traced}
             try:
                 peak, size, data = self._read_status()
-                fields = {"peak": peak, "size": size, "data": data}
-                if self._tracking and abs(size - data - self._uncounted_bytes) >= _NOTABLE_MAPPING:
+                fields.update(peak=peak, size=size, data=data)
+                if traced and abs(size - data - self._uncounted_bytes) >= _NOTABLE_MAPPING:
                     known, self._uncounted = self._uncounted, _uncounted_mappings()
                     self._uncounted_bytes = size - data
                     fields["uncounted"] = sorted(self._uncounted - known)
             finally:
-                journal.write("mark", **fields)  # Even if empty: marks are matched by counting.
-        if self._tracking and os.stat(self._capture).st_size > _LARGEST_CAPTURE:  # noqa: PTH116
-            self.stop()
-            journal.write("capture_full")
+                # Even without figures: marks are matched to the capture's by counting.
+                self._session.journal.write("mark", **fields)
+        self._tracer.stop_if_full()
         return data
 
     def _read_status(self) -> tuple[int, int, int]:
@@ -145,7 +96,4 @@ class HostProbe:
         return peak, size, data
 
     def stop(self) -> None:
-        tracker, self._tracker = self._tracker, None
-        if self._tracking:
-            self._tracking = False
-            tracker.__exit__(None, None, None)
+        self._tracer.stop()

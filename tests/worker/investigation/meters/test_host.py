@@ -185,3 +185,66 @@ def test_a_buffer_that_realloc_grows_is_never_let_go(tmp_path):
     """
     kept = max((site.kept_bytes for site in Project(tmp_path, source).run().memory.sites), key=max)
     assert min(kept[len(kept) // 2 :]) > 30 * MIB
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "engine.run()",
+        "subprocess.run([sys.executable, '-c', 'import engine; engine.run()'], check=True)",
+    ],
+    ids=["here", "child"],
+)
+def test_the_refused_line_is_in_the_record(tmp_path, body):
+    engine = "from buffers import take\ndef run():\n    kept = take(5000)\n    take(4000)"
+    seen = Project(tmp_path, f"import engine\ndef test_it(): {body}", engine=engine).run()
+    assert seen.outcome == "oom"
+    assert [str(frame) for frame in seen.memory.refused_stack[1:2]] == ["engine.py:4"]
+
+
+def test_an_installed_import_is_not_traced_and_loses_no_free(tmp_path, capfd):
+    source = """
+    import gc
+    def garbage():
+        cycle = [take(2000)]
+        cycle.append(cycle)
+        gc.collect()
+    def before(): return take(100)
+    def after(): return take(3000)
+    def test_it():
+        kept = before()
+        garbage()
+        sys.path.append("venv/site-packages")
+        import heavy
+        kept = kept, after()
+        open("peak", "w").write(str(used()))
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    heavy = (
+        "import gc, buffers\ngc.collect(1)\nA = buffers.take(50)\ngc.collect()\nB = bytes(2**24)"
+    )
+    project = Project(tmp_path, source, **{"venv/site-packages/heavy": heavy})
+    memory = project.run().memory
+    assert memory.peak_bytes == pytest.approx(int(project.read("peak")), abs=CLOSE)
+    sizes = {site.stack[1].function: site.peak_bytes for site in memory.sites if site.stack[1:]}
+    assert (sizes["before"], sizes["after"], sizes.get("garbage", 0)) == (100 * MIB, 3000 * MIB, 0)
+    assert "heavy.py" not in {frame.path for site in memory.sites for frame in site.stack}
+    assert "Memray" not in capfd.readouterr().err
+
+
+def test_space_that_the_heap_reuses_is_not_counted_twice(tmp_path):
+    source = """
+    def test_it():
+        blocks = [bytes(100_000) for _ in range(3000)]
+        del blocks[:-1]
+        time.sleep(0.3)
+        again = [bytes(100_000) for _ in range(2900)]
+        open("peak", "w").write(str(used()))
+        del again
+        time.sleep(0.3)
+    """
+    project = Project(tmp_path, source)
+    # A thread's new arena reserves 128 MiB for a moment, which loosens the bound that VmPeak gives.
+    memory = project.run(config=project.config(env={"MALLOC_ARENA_MAX": "1"})).memory
+    highest = max(sample.used_bytes for sample in memory.timeline)
+    assert highest == memory.peak_bytes == pytest.approx(int(project.read("peak")), abs=CLOSE)

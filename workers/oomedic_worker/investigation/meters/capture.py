@@ -1,4 +1,4 @@
-"""Reads one process's memray capture, and ties it to the VmData that the probe saw.
+"""Reads one process's memray captures, and ties them to the VmData that the probe saw.
 
 memray sees every spike, but counts what was asked of malloc and mmap. The limit counts VmData,
 which also holds thread stacks and malloc's slack, and leaves out shared and read-only mappings.
@@ -6,15 +6,17 @@ At each mark both are known, and their difference goes to the site without a sta
 """
 
 import bisect
-from collections import defaultdict
+import logging
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from oomedic.memory.replay import REMAINDER, Event, quantum_bytes
 from oomedic_probe.layout import MARK_BYTES
-from oomedic_worker.investigation.meters.journals import Entry
+from oomedic_worker.investigation.meters.journals import Entry, Journal
 from oomedic_worker.investigation.meters.stacks import Stacks
 
 # Smaller allocations are added up by stack until they reach this.
@@ -32,32 +34,43 @@ class _Change:
 class _Mapping:
     end: int
     stack: int
-    # memray's stack and the size. Mappings of one kind are all counted, or none is.
+    # The stack and the size. Mappings of one kind are all counted, or none is.
     kind: tuple[int, int]
 
 
 class _Reader:
-    def __init__(self, stacks: Stacks, marks: Sequence[Entry], grain: int) -> None:
+    def __init__(self, stacks: Stacks, grain: int) -> None:
         self.changes: list[_Change] = []
-        # For each mark, the changes that had happened when it opened and when it closed.
-        self.spans: list[tuple[int, int]] = []
-        self._stacks, self._marks, self._grain = stacks, marks, grain
-        self._numbers: dict[int, tuple[int, bool]] = {}
+        # Each mark, with the changes that had happened when it opened and when it closed.
+        self.spans: list[tuple[Entry, int, int]] = []
+        self._stacks, self._grain = stacks, grain
+        self._marks: deque[Entry] = deque()
+        # By address: the tally of the block's stack, and its size.
+        self._blocks: dict[int, tuple[list[Any], int]] = {}
         self._mappings: dict[int, _Mapping] = {}
         self._starts: list[int] = []
         self._opened = 0
         self._by_kind: dict[tuple[int, int], list[_Change]] = defaultdict(list)
         self._uncounted: set[tuple[int, int]] = set()
 
-    def read(self, path: Path) -> None:
+    def read(self, path: Path, marks: Sequence[Entry]) -> None:
+        """Takes the marks from this capture's start to the next one's."""
+        self._marks = deque(mark for mark in marks if mark["traced"])
+        self._read_records(path)
+        end = len(self.changes)
+        self.spans += [(mark, end, end) for mark in marks if not mark["traced"]]
+
+    def _read_records(self, path: Path) -> None:
         import memray
 
+        # An open capture ends in padding, which memray reports as an error on the terminal.
+        memray.set_log_level(logging.CRITICAL)  # type: ignore[attr-defined]
         kinds = memray.AllocatorType
         free, mapped, unmapped = int(kinds.FREE), int(kinds.MMAP), int(kinds.MUNMAP)
-        # By stack: the bytes gained and the bytes allocated since its last change.
+        # By stack: the bytes gained and the bytes allocated since its last change, a record of
+        # it, and its number once that is known.
         tallies: dict[int, list[Any]] = {}
-        blocks: dict[int, tuple[list[Any], int]] = {}
-        grain, resized = self._grain, int(kinds.REALLOC)
+        blocks, grain, resized = self._blocks, self._grain, int(kinds.REALLOC)
         # memray writes a realloc as a free and an allocation, but the memory was never let go.
         freed: list[Any] | None = None
         with memray.FileReader(path) as reader:
@@ -74,36 +87,37 @@ class _Reader:
                         if tally[0] <= -grain:
                             freed = tally
                 elif kind == mapped:
-                    self._map(record)
+                    self._map(tallies.setdefault(record.stack_id, [0, 0, record, None]), record)
                 elif kind == unmapped:
                     self._unmap(record.address, record.size)
                 else:
                     key, size = record.stack_id, record.size
-                    tally = tallies.get(key) or tallies.setdefault(key, [0, 0, record])
+                    tally = tallies.get(key) or tallies.setdefault(key, [0, 0, record, None])
                     blocks[record.address] = tally, size
                     tally[0] += size
                     tally[1] += size
                     if tally[1] >= grain:
                         self._settle(tally)
 
-    def _number(self, record: Any) -> tuple[int, bool]:
-        if record.stack_id not in self._numbers:
-            frames = ((file, line, function) for function, file, line in record.stack_trace())
-            self._numbers[record.stack_id] = self._stacks.number(frames)
-        return self._numbers[record.stack_id]
+    def _number(self, tally: list[Any]) -> tuple[int, bool]:
+        if tally[3] is None:
+            frames = ((file, line, function) for function, file, line in tally[2].stack_trace())
+            tally[3] = self._stacks.number(frames)
+        number: tuple[int, bool] = tally[3]
+        return number
 
     def _settle(self, tally: list[Any]) -> None:
-        stack, working = self._number(tally[2])
+        stack, working = self._number(tally)
         self.changes.append(_Change(stack, tally[0], tally[1] * working))
         tally[0] = tally[1] = 0
 
-    def _map(self, record: Any) -> None:
+    def _map(self, tally: list[Any], record: Any) -> None:
         if record.size == MARK_BYTES:
             self._opened = len(self.changes)
             return
         self._unmap(record.address, record.size)  # MAP_FIXED replaces what was there.
-        stack, working = self._number(record)
-        mapping = _Mapping(record.address + record.size, stack, (record.stack_id, record.size))
+        stack, working = self._number(tally)
+        mapping = _Mapping(record.address + record.size, stack, (stack, record.size))
         self._change(mapping, record.size, record.size * working)
         self._add(record.address, mapping)
 
@@ -139,51 +153,80 @@ class _Reader:
                 self._add(end, mapping)
 
     def _close_mark(self) -> None:
-        if len(self.spans) < len(self._marks):
-            for start, end in self._marks[len(self.spans)].get("uncounted", ()):
+        if self._marks:
+            mark = self._marks.popleft()
+            for start, end in mark.get("uncounted", ()):
                 for found in self._overlapping(start, end):
                     mapping = self._mappings[found]
                     if 2 * (min(mapping.end, end) - max(found, start)) > mapping.end - found:
                         self._uncounted.add(mapping.kind)
                         for change in self._by_kind.pop(mapping.kind, ()):
                             change.size = change.activity = 0
-            self.spans.append((self._opened, len(self.changes)))
+            self.spans.append((mark, self._opened, len(self.changes)))
 
 
-def read_capture(
-    path: Path, marks: Sequence[Entry], stacks: Stacks, capacity: int, started: float
-) -> list[Event]:
-    """Events whose running sum is VmData, with seconds since `started`."""
-    reader = _Reader(stacks, marks, min(quantum_bytes(capacity), _LARGEST_GRAIN))
-    reader.read(path)
-    changes = reader.changes
-    heap = [0]
-    for change in changes:
-        heap.append(heap[-1] + change.size)
-    # Where each mark stands among the changes, its time, and VmData less memray's count.
-    points: list[tuple[int, float, int]] = []
+def read_capture(journal: Journal, stacks: Stacks, capacity: int, started: float) -> list[Event]:
+    """Returns events whose running sum is VmData, with seconds since `started`."""
+    captures: list[tuple[str, list[Entry]]] = []
+    for entry in journal.entries:
+        if entry["event"] == "capture":
+            captures.append((entry["name"], []))
+        elif entry["event"] == "mark" and captures:
+            captures[-1][1].append(entry)
+    reader = _Reader(stacks, min(quantum_bytes(capacity), _LARGEST_GRAIN))
+    for name, marks in captures:
+        reader.read(journal.path.with_name(name), marks)
+    return _events(reader.changes, _points(reader, capacity, started))
+
+
+class _Point(NamedTuple):
+    """Where a mark stands among the changes, and what it says of them."""
+
+    position: int
+    seconds: float
+    # VmData less memray's count.
+    difference: int
+    # VmData was never above this since the mark before.
+    ceiling: int
+
+
+def _points(reader: _Reader, capacity: int, started: float) -> list[_Point]:
+    heap = list(accumulate((change.size for change in reader.changes), initial=0))
+    spans = [span for span in reader.spans if "data" in span[0]]
+    points: list[_Point] = []
     difference = 0
-    for (opened, closed), mark in zip(reader.spans, marks, strict=False):
-        if "data" in mark:
-            # The test ran on while VmData was read, so the difference is known only to a range.
-            during = heap[opened : closed + 1]
-            low, high = mark["data"] - max(during), mark["data"] - min(during)
-            difference = min(max(difference, low), high)
-            points.append((closed, mark["time"] - started, difference))
-    if not points:
-        return []
-    # What a killed process did after its last mark.
-    points.append((len(changes), points[-1][1] + 0.01, difference))
+    for (earlier, _, _), (mark, opened, closed) in pairwise([*spans[:1], *spans]):
+        # The test ran on while VmData was read, so the difference is known only to a range.
+        during = heap[opened : closed + 1]
+        low, high = mark["data"] - max(during), mark["data"] - min(during)
+        difference = min(max(difference, low), high)
+        ceiling = mark["peak"] - min(each["size"] - each["data"] for each in (earlier, mark))
+        points.append(_Point(closed, mark["time"] - started, difference, min(ceiling, capacity)))
+    if points:
+        # What a killed process did after its last mark.
+        points.append(_Point(len(heap) - 1, points[-1].seconds + 0.01, difference, capacity))
+    return points
+
+
+def _events(changes: Sequence[_Change], points: Sequence[_Point]) -> list[Event]:
     events: list[Event] = []
-    done, then, applied = 0, points[0][1], 0
-    for upto, seconds, difference in points:
+    done = applied = heap = 0
+    for earlier, point in pairwise([*points[:1], *points]):
         # A rise is put after the interval's changes and a fall before them, so that neither is
         # added to a spike that it did not coincide with.
-        if difference < applied:
-            events.append(Event(then, REMAINDER, difference - applied))
-        pace = (seconds - then) / (upto - done + 1)
-        for number, change in enumerate(changes[done:upto], 1):
-            events.append(Event(then + pace * number, change.stack, change.size, change.activity))
-        events.append(Event(seconds, REMAINDER, max(difference - applied, 0)))
-        done, then, applied = upto, seconds, difference
+        if point.difference < applied:
+            events.append(Event(earlier.seconds, REMAINDER, point.difference - applied))
+            applied = point.difference
+        pace = (point.seconds - earlier.seconds) / (point.position - done + 1)
+        for number, change in enumerate(changes[done : point.position], 1):
+            seconds = earlier.seconds + pace * number
+            heap += change.size
+            if (reused := heap + applied - point.ceiling) > 0:
+                # malloc took space that the heap already had.
+                events.append(Event(seconds, REMAINDER, -reused))
+                applied -= reused
+            events.append(Event(seconds, change.stack, change.size, change.activity))
+        rise = min(point.difference, point.ceiling - heap) - applied
+        events.append(Event(point.seconds, REMAINDER, rise))
+        done, applied = point.position, applied + rise
     return events

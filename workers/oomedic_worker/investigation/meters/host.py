@@ -11,6 +11,7 @@ from oomedic_worker.investigation.meters.capture import read_capture
 from oomedic_worker.investigation.meters.census import Census
 from oomedic_worker.investigation.meters.journals import Entry, Journal
 from oomedic_worker.investigation.meters.meter import Reading, Run
+from oomedic_worker.investigation.meters.refusal import refused_stack
 from oomedic_worker.investigation.meters.stacks import UNATTRIBUTED, Stacks
 
 # A shell or a compiler that the probe cannot reach is not worth naming unless it is this large.
@@ -84,6 +85,7 @@ class _HostWatch:
             freed_bytes=played.freed_bytes,
             sites=played.sites,
             beside=fastest_growing(self._beside(run, measured, fullest)),
+            refused_stack=refused_stack(run),
             missed=tuple(missed),
             limits=limits,
         )
@@ -134,10 +136,9 @@ class _HostWatch:
         why: tuple[str, ...] = ()
         if journal.all("capture_full"):
             why = ("The test made too many allocations for memray's capture to hold.",)
-        elif captures := journal.all("capture"):
+        elif journal.all("capture"):
             try:
-                path = journal.path.with_name(captures[0]["name"])
-                events = read_capture(path, journal.all("mark"), stacks, capacity, run.started)
+                events = read_capture(journal, stacks, capacity, run.started)
             except (OSError, ValueError, RuntimeError):
                 why = ("memray's capture could not be read; its version may not be the worker's.",)
         played = replay(
