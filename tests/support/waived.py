@@ -5,7 +5,7 @@ import textwrap
 from oomedic.config import Config
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
-from oomedic.waivers import lift_waivers
+from oomedic.waivers import lift_for_trial, lift_waivers
 
 ROOT = "tests/integration/defs"
 WAIVES = "tests/integration/test_lists/waives.txt"
@@ -20,6 +20,10 @@ def tree_of(folder, files):
     return Tree(folder)
 
 
-def lift(tree, test, *, config=CONFIG, platforms=("H100",), bugs=(), wider=False):
-    parsed = NodeId.parse(test)
-    return lift_waivers(tree, config, parsed, platforms=platforms, bugs=bugs, wider=wider)
+def lift(tree, test, *, config=CONFIG, platforms=("H100",), bugs=(), wider=False, **evidence):
+    """`wider` goes on to lift what a trial needs lifted."""
+    parsed, scope = NodeId.parse(test), {"platforms": platforms, "bugs": bugs}
+    lifted = lift_waivers(tree, config, parsed, **scope, **evidence)
+    if wider:
+        lift_for_trial(tree, config, parsed, lifted, **scope)
+    return lifted

@@ -1,6 +1,6 @@
 """The part that every remedy has: it removes the test's waivers where trials ran."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from oomedic.errors import InputError
 from oomedic.records.remedy import Remedy
@@ -11,17 +11,29 @@ from oomedic.waivers.waiver import Lifted
 
 def apply(remedy: Remedy, target: Target) -> Lifted:
     return lift_waivers(
-        target.tree, target.config, target.test, platforms=remedy.platforms, bugs=remedy.bugs
+        target.tree,
+        target.config,
+        target.test,
+        platforms=remedy.platforms,
+        bugs=remedy.bugs,
+        held=remedy.held_skips,
+        unverified=remedy.unverified,
     )
 
 
 def merge(remedies: Sequence[Remedy]) -> dict[str, object]:
+    held = [each.held_skips for each in remedies if each.held_skips is not None]
     return {
-        "platforms": tuple(dict.fromkeys(name for each in remedies for name in each.platforms)),
-        "bugs": tuple(dict.fromkeys(bug for each in remedies for bug in each.bugs)),
+        "platforms": _union(each.platforms for each in remedies),
+        "bugs": _union(each.bugs for each in remedies),
+        "held_skips": _union(held) if held else None,
     }
 
 
 def vet(remedy: Remedy, allowance: Allowance) -> None:
     if not (set(remedy.platforms) <= allowance.platforms and set(remedy.bugs) <= allowance.bugs):
         raise InputError("it lifts waivers of a platform or a bug that the job did not name")
+
+
+def _union(groups: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for group in groups for name in group))

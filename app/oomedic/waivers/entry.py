@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from oomedic.config import Config
 from oomedic.errors import InputError
-from oomedic.knobs._repository import Repository
-from oomedic.knobs._trace.fixtures import tests_in
-from oomedic.knobs._trace.frames import ExhaustedError, Trace
+from oomedic.knobs.skips import tests_of_file
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
+from oomedic.waivers.waiver import Waiver
 
 _UNIT_TESTS = "unittest/"
 _WRAPPER = re.compile(r"(?:\S*/)?test_unittests\.py::test_unittests_v2\[(unittest/.*)\]")
@@ -85,6 +84,13 @@ def runnable_id(tree: Tree, config: Config, text: str, *, or_first: bool = False
     return None
 
 
+def rerun_id(tree: Tree, config: Config, waiver: Waiver) -> NodeId | None:
+    """The test to rerun for a waiver. A file that SGLang has disabled starts with its first."""
+    if waiver.marker == "disabled":
+        return next(iter(tests_of_file(tree, config, waiver.test)), None)
+    return runnable_id(tree, config, waiver.test)
+
+
 def _roots(config: Config, path: str) -> list[str]:
     root = config.tests.root
     if path.startswith(_UNIT_TESTS) and root.endswith("integration/defs"):
@@ -101,14 +107,9 @@ def _is_folder(tree: Tree, path: str) -> bool:
 
 def _first_of_class(tree: Tree, config: Config, owner: NodeId) -> NodeId | None:
     classes = (*owner.classes, owner.function)
-    try:
-        repository = Repository(tree, config, owner)
-        tests = list(tests_in(repository.test_source, Trace(repository)))
-    except (InputError, ExhaustedError, RecursionError):
-        return None
+    tests = [test for test in tests_of_file(tree, config, owner.path) if test.classes == classes]
     # unittest runs a class's tests in the order of their names.
-    first = min((name for path, name in tests if path == classes), default=None)
-    return NodeId(owner.path, classes, first) if first else None
+    return min(tests, key=lambda test: test.function, default=None)
 
 
 def _is_class(tree: Tree, path: str, name: str) -> bool:

@@ -1,159 +1,153 @@
 """Waivers in a test's source: skips and expected failures that name an OOM or a bug."""
 
-import contextlib
-import posixpath
+import hashlib
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 from oomedic.config import Config
-from oomedic.errors import InputError
-from oomedic.knobs._repository import Repository, is_test_module, python_files
-from oomedic.knobs._trace.cases import Parameters
-from oomedic.knobs._trace.fixtures import Item, tests_in
-from oomedic.knobs._trace.frames import ExhaustedError, Trace
+from oomedic.knobs.skips import Skip, skips_of, skips_under, with_stand_in, without_skip
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
-from oomedic.waivers.mark_removal import without_mark
-from oomedic.waivers.marks import Mark, is_own_parameter, marks_of
-from oomedic.waivers.reason import names_any_bug, names_bug, names_oom
+from oomedic.waivers.hardware import backends_in, gpus_in
+from oomedic.waivers.reason import bug_link, may_name_one, names_any_bug, names_bug, names_oom
+from oomedic.waivers.scope import Scope, kept_for
 from oomedic.waivers.waiver import KeptWaiver, Lifted, Waiver
 
-_UNREADABLE = (InputError, ExhaustedError, RecursionError)
-_MAY_SKIP = re.compile(rb"(?i)skip|xfail")
-_MAY_NAME = re.compile(rb"(?i)(?<![a-z])oom|out.?of.?\w* ?memory|https?://|bug|issue|#\d")
 # A condition on these is a hardware floor, even if its reason speaks of an OOM.
 _FLOOR = re.compile(r"(?i)mem|vram|device_count|gpu_count|num_gpus|world_size")
-_GPU = re.compile(r"(?<![A-Za-z\d])(?:G?[ABHLTV]\d{1,3}[A-Z]?|GH200|MI\d{3}X?)(?![A-Za-z\d])")
-_MAX_MARKS = 100
+_PROBE = '__import__("oomedic_probe.skips").skips'
+_MAX_SKIPS = 100
 
 
-def list_marks(tree: Tree, config: Config) -> list[Waiver]:
-    found: dict[Waiver, None] = {}
+def list_skips(tree: Tree, config: Config, warn: Callable[[str], None]) -> list[Waiver]:
+    def wanted(skip: Skip) -> bool:
+        return names_any_bug(skip.reason) or _is_for_oom(skip)
+
     # TensorRT-LLM's unit tests lie beside the root of its integration tests.
     top = config.tests.root.removesuffix("/integration/defs")
-    for path in filter(is_test_module, python_files(tree, top)):
-        file = posixpath.relpath(f"/{path}", f"/{config.tests.root}")
-        for mark in _marks_in_file(tree, config, path, file):
-            if names_any_bug(mark.reason) or (
-                _names_oom(mark) and not _FLOOR.search(mark.condition)
-            ):
-                found |= dict.fromkeys(mark.waiver(file, case) for case in mark.cases or [None])
-    return sorted(found, key=lambda waiver: (waiver.path, waiver.line))
+    skips = skips_under(tree, config, top, wanted, may_name_one, warn)
+    found = (_waiver(skip, test) for skip in skips for test in skip.tests or [skip.owner])
+    return sorted(dict.fromkeys(found), key=lambda waiver: (waiver.path, waiver.line))
 
 
-def lift_marks(
-    tree: Tree,
-    config: Config,
-    test: NodeId,
-    platforms: Sequence[str],
-    bugs: Sequence[str],
-    wider: bool,
-) -> Lifted:
-    def judged() -> list[tuple[Mark, KeptWaiver | None]]:
-        return list(_judged(tree, config, test, platforms, bugs, wider))
+def lift_skips(tree: Tree, config: Config, test: NodeId, scope: Scope) -> Lifted:
+    def going() -> list[Skip]:
+        skips = _concerned(tree, config, test, scope.bugs)
+        return [skip for skip in skips if not _why_kept(skip, test, scope)]
 
-    first = remaining = judged()
-    # One at a time, since each cut moves the others.
-    for _ in range(_MAX_MARKS):
-        mark = next((mark for mark, kept in remaining if not kept), None)
-        if not mark:
-            break
-        tree.write(mark.site.path, without_mark(mark))
-        remaining = judged()
-    freed = (
-        mark.waiver(test.path, c).test
-        for mark, kept in first
-        if not kept
-        for c in mark.cases
-        if len(mark.cases) > 1
+    kept = [_why_kept(skip, test, scope) for skip in _concerned(tree, config, test, scope.bugs)]
+    removed = (
+        _edit_each(tree, going, lambda skip: without_skip(skip, tree)) if not all(kept) else []
     )
+    freed = (other for skip in removed for other in skip.tests if not test.covers(other))
     return Lifted(
-        also_unwaived=tuple(other for other in dict.fromkeys(freed) if not test.covers(other)),
-        removed=tuple(_waiver(mark, test) for mark, kept in first if not kept),
-        kept=tuple(kept for _, kept in first if kept),
+        removed=tuple(_own_waiver(skip, test) for skip in removed),
+        kept=tuple(filter(None, kept)),
+        also_unwaived=tuple(dict.fromkeys(freed)),
     )
 
 
-def _judged(
-    tree: Tree,
-    config: Config,
-    test: NodeId,
-    platforms: Sequence[str],
-    bugs: Sequence[str],
-    wider: bool,
-) -> Iterator[tuple[Mark, KeptWaiver | None]]:
-    """Each mark that is about this OOM, and why it stays if it does."""
-    # A test that cannot be read has no mark that could be cut safely.
-    with contextlib.suppress(*_UNREADABLE):
-        repository = Repository(tree, config, test)
-        item = Item(repository.test_source, test, Trace(repository))
-        for mark in list(marks_of(item)):
-            about_bug = names_bug(mark.reason, bugs)
-            if not about_bug and (not _names_oom(mark) or _FLOOR.search(mark.condition)):
-                continue
-            kept = None
-            if other := _other_platform(mark, platforms):
-                kept = KeptWaiver(waiver=_waiver(mark, test), why=f"{other} was not verified")
-            elif not wider and (extent := _extent(mark, item)):
-                why = f"it covers {extent}"
-                kept = KeptWaiver(waiver=_waiver(mark, test), why=why, still_applies=True)
-            yield mark, kept
+def disarm_skips(tree: Tree, config: Config, test: NodeId, bugs: Sequence[str]) -> None:
+    """For a trial: no skip stops the test, and a conditional one reports whether it would have."""
+
+    def disarmed(skip: Skip) -> bytes:
+        if skip.form == "handler":
+            return with_stand_in(skip, "raise")
+        if not _is_conditional(skip):
+            return without_skip(skip, tree)
+        if skip.form == "call":
+            return with_stand_in(skip, f'{_PROBE}.held("{_key(skip)}")')
+        return with_stand_in(skip, f'{_PROBE}.watch("{_key(skip)}", {skip.site.code})')
+
+    _edit_each(tree, lambda: _concerned(tree, config, test, bugs), disarmed)
 
 
-def _waiver(mark: Mark, test: NodeId) -> Waiver:
-    only = mark.cases[0] if len(mark.cases) == 1 else None
-    return mark.waiver(
-        test.path, only if test.parameters is None or not mark.param else test.parameters
-    )
+def _edit_each(
+    tree: Tree, find: Callable[[], list[Skip]], edited: Callable[[Skip], bytes]
+) -> list[Skip]:
+    """Edits one at a time, since each edit moves the others. Returns them as they first were."""
+    first = remaining = find()
+    for _ in range(_MAX_SKIPS):
+        if not remaining:
+            break
+        tree.write(remaining[0].site.path, edited(remaining[0]))
+        remaining = find()
+    return first
 
 
-def _names_oom(mark: Mark) -> bool:
-    return names_oom(mark.reason) or "MemoryError" in mark.raises
+def _concerned(tree: Tree, config: Config, test: NodeId, bugs: Sequence[str]) -> list[Skip]:
+    return skips_of(tree, config, test, lambda it: names_bug(it.reason, bugs) or _is_for_oom(it))
 
 
-def _other_platform(mark: Mark, platforms: Sequence[str]) -> str | None:
-    """A conditional skip that names its GPUs is scoped to them, as a line of `waives.txt` is."""
-    text = f"{mark.condition.upper()} {mark.reason}" if mark.condition else ""
-    named = dict.fromkeys(_GPU.findall(text))
-    verified = {gpu for platform in platforms for gpu in _GPU.findall(platform.upper())}
-    missing = [gpu for gpu in named if gpu not in verified]
-    return " and ".join(missing) if missing and verified else None
+def _is_for_oom(skip: Skip) -> bool:
+    is_floor = _is_conditional(skip) and _FLOOR.search(skip.condition)
+    return (names_oom(skip.reason) or "MemoryError" in skip.raises) and not is_floor
 
 
-def _extent(mark: Mark, item: Item) -> str:
-    if mark.extent:
-        return mark.extent
-    if mark.param:
-        return (
-            "" if is_own_parameter(mark, item) or not _is_shared(mark, item) else "other tests too"
+def _is_conditional(skip: Skip) -> bool:
+    """Whether the test's own process decides if the skip holds."""
+    return bool(skip.condition) and skip.form in ("marker", "call")
+
+
+def _key(skip: Skip) -> str:
+    """Names a conditional skip in a trial's record, at any commit and line."""
+    return hashlib.sha256(ascii((skip.condition, skip.text)).encode()).hexdigest()[:12]
+
+
+def _why_kept(skip: Skip, test: NodeId, scope: Scope) -> KeptWaiver | None:
+    waiver = _own_waiver(skip, test)
+    was_watched = _is_conditional(skip) and scope.held is not None
+    held = was_watched and _key(skip) in (scope.held or ())
+    if skip.form == "handler":
+        return KeptWaiver(
+            waiver=waiver, why="it only catches the error, and stops no run that fits"
         )
-    one_of_many = item.test.parameters is not None and Parameters(item).count > 1
-    return "all of the test's parameters" if one_of_many else ""
+    if was_watched and not held:
+        return KeptWaiver(waiver=waiver, why="its condition was false in every trial")
+    if others := _unverified_hardware(skip, scope.platforms, held):
+        why = f"{' and '.join(others)} was not verified"
+        return KeptWaiver(waiver=waiver, why=why, still_applies=held)
+    if skip.extent:
+        return KeptWaiver(waiver=waiver, why=f"it covers {skip.extent}", still_applies=True)
+    return kept_for(scope.unverified, waiver)
 
 
-def _is_shared(mark: Mark, item: Item) -> bool:
-    source, repository = item.site.source, item.trace.repository
-    if mark.site.source is not source:
-        return True
-    for classes, function in tests_in(source, item.trace):
-        other = NodeId(item.test.path, classes, function)
-        if other != replace(item.test, parameters=None):
-            marks = marks_of(Item(source, other, Trace(repository)))
-            if any(each.param is mark.param for each in marks):
-                return True
-    return False
+def _unverified_hardware(skip: Skip, platforms: Sequence[str], held: bool) -> list[str]:
+    """A condition that names its hardware scopes a skip to it, as `full:` does a listed waiver."""
+    if not skip.condition:
+        return []
+    verified = " ".join(platforms).upper()
+    gpus = gpus_in(f"{skip.condition.upper()} {skip.reason}") if gpus_in(verified) else []
+    backends = backends_in(skip.condition)
+    if skip.form == "registration":
+        backends = [_backend(skip)]
+    elif held and " or " not in skip.condition:
+        # It held here, so the backend that it names is this one, whatever the platform is called.
+        backends = []
+    here = {*gpus_in(verified), *(backends_in(verified) or ["cuda"])}
+    return [name for name in (*backends, *gpus) if name not in here]
 
 
-def _marks_in_file(tree: Tree, config: Config, path: str, file: str) -> Iterator[Mark]:
-    with contextlib.suppress(*_UNREADABLE):
-        content = tree.read(path)
-        if not (_MAY_SKIP.search(content) and _MAY_NAME.search(content)):
-            return
-        repository = Repository(tree, config, NodeId(file, (), "test"))
-        source, trace = repository.test_source, Trace(repository)
-        for classes, function in list(tests_in(source, trace)):
-            with contextlib.suppress(*_UNREADABLE):
-                yield from marks_of(
-                    Item(source, NodeId(file, classes, function), Trace(repository))
-                )
+def _backend(registration: Skip) -> str:
+    return registration.condition.split("_")[1]
+
+
+def _own_waiver(skip: Skip, test: NodeId) -> Waiver:
+    if skip.tests and test.parameters is not None:
+        return _waiver(skip, str(test))
+    return _waiver(skip, skip.tests[0] if len(skip.tests) == 1 else skip.owner)
+
+
+def _waiver(skip: Skip, test: str) -> Waiver:
+    backends = [_backend(skip)] if skip.form == "registration" else backends_in(skip.condition)
+    is_scoped = len(backends) == 1 and backends != ["cuda"] and " or " not in skip.condition
+    return Waiver(
+        test=test,
+        path=skip.site.path,
+        line=skip.site.line,
+        text=skip.text,
+        marker=skip.marker,
+        platform=backends[0] if is_scoped else None,
+        reason=skip.reason or None,
+        bug_url=bug_link(skip.reason),
+    )

@@ -1,27 +1,25 @@
 """Which of a test's waivers go, and which stay."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from oomedic.config import Config
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers.entry import Target, locate, plain_entry, selections
-from oomedic.waivers.in_source import lift_marks, list_marks
+from oomedic.waivers.hardware import holds_on, on_its_architecture
+from oomedic.waivers.in_source import disarm_skips, lift_skips, list_skips
+from oomedic.waivers.scope import Scope, kept_for
 from oomedic.waivers.waiver import KeptWaiver, Lifted, Waiver
-from oomedic.waivers.waiver_file import (
-    holds_on,
-    on_its_architecture,
-    read_waivers,
-    waiver_files,
-    without_lines,
-)
+from oomedic.waivers.waiver_file import read_waivers, waiver_files, without_lines
 
 
-def list_waivers(tree: Tree, config: Config) -> list[Waiver]:
+def list_waivers(
+    tree: Tree, config: Config, warn: Callable[[str], None] = lambda _: None
+) -> list[Waiver]:
     """Every line of the waiver files, then every skip whose reason names an OOM or a bug."""
     files = waiver_files(tree, config)
-    listed = [waiver for path in files for waiver in read_waivers(path, tree.read(path))]
-    return listed + list_marks(tree, config)
+    listed = [waiver for path in files for waiver in read_waivers(path, tree.read(path), warn)]
+    return listed + list_skips(tree, config, warn)
 
 
 def lift_waivers(
@@ -31,44 +29,84 @@ def lift_waivers(
     *,
     platforms: Sequence[str],
     bugs: Sequence[str],
+    held: Sequence[str] | None = None,
+    unverified: Sequence[str] = (),
     wider: bool = False,
 ) -> Lifted:
-    """Removes the test's own waivers: the unscoped ones, and those of the verified `platforms`.
-
-    `wider` also removes those of its class, file or directory, so that a trial can run it.
-    """
-    listed = _lift_listed(tree, config, test, platforms, wider)
-    links = [waiver.bug_url for waiver in listed.removed if waiver.bug_url]
-    marked = lift_marks(tree, config, test, platforms, [*bugs, *links], wider)
+    """Removes the test's own waivers, where it was shown to run. `Scope` explains the keywords."""
+    if wider:
+        lifted = lift_waivers(tree, config, test, platforms=platforms, bugs=bugs)
+        lift_for_trial(tree, config, test, lifted, platforms=platforms, bugs=bugs)
+        return lifted
+    scope = Scope(platforms, bugs, held, unverified)
+    judged = [
+        (each, _why_kept(each, extent, scope)) for each, extent in _listed(tree, config, test)
+    ]
+    removed = [waiver for waiver, kept in judged if not kept]
+    _remove_lines(tree, removed)
+    in_source = lift_skips(
+        tree, config, test, Scope(platforms, _linked(bugs, removed), held, unverified)
+    )
     return Lifted(
-        removed=listed.removed + marked.removed,
-        kept=listed.kept + marked.kept,
-        also_unwaived=marked.also_unwaived,
+        removed=(*removed, *in_source.removed),
+        kept=(*(kept for _, kept in judged if kept), *in_source.kept),
+        also_unwaived=in_source.also_unwaived,
     )
 
 
-def _lift_listed(
-    tree: Tree, config: Config, test: NodeId, platforms: Sequence[str], wider: bool
-) -> Lifted:
-    removed: list[Waiver] = []
-    kept: list[KeptWaiver] = []
+def lift_for_trial(
+    tree: Tree,
+    config: Config,
+    test: NodeId,
+    patched: Lifted,
+    *,
+    platforms: Sequence[str],
+    bugs: Sequence[str],
+) -> None:
+    """Lifts what a patch has kept, such as a class's waiver, so that a trial can run the test."""
+    if not patched.kept:
+        return
+    lines = [
+        waiver
+        for waiver, _ in _listed(tree, config, test)
+        if holds_on(waiver, platforms) or on_its_architecture(waiver, platforms)
+    ]
+    _remove_lines(tree, lines)
+    disarm_skips(tree, config, test, _linked(bugs, [*patched.removed, *lines]))
+
+
+def _listed(tree: Tree, config: Config, test: NodeId) -> Iterator[tuple[Waiver, str]]:
+    """Each line that covers the test, with a phrase if it covers more."""
     for path in waiver_files(tree, config):
-        content = tree.read(path)
-        gone = []
-        for waiver in read_waivers(path, content):
-            why = _reach(tree, config, plain_entry(waiver.test), plain_entry(str(test)))
-            if why is None:
-                continue
-            if not holds_on(waiver, platforms):
-                kept.append(_unverified(waiver, platforms))
-            elif why and not wider:
-                kept.append(KeptWaiver(waiver=waiver, why=why, still_applies=True))
-            else:
-                gone.append(waiver)
-        if gone:
-            tree.write(path, without_lines(content, {waiver.line for waiver in gone}))
-        removed += gone
-    return Lifted(removed=tuple(removed), kept=tuple(kept))
+        for waiver in read_waivers(path, tree.read(path)):
+            extent = _reach(tree, config, plain_entry(waiver.test), plain_entry(str(test)))
+            if extent is not None:
+                yield waiver, extent
+
+
+def _remove_lines(tree: Tree, waivers: Sequence[Waiver]) -> None:
+    for path in {waiver.path for waiver in waivers}:
+        lines = {waiver.line for waiver in waivers if waiver.path == path}
+        tree.write(path, without_lines(tree.read(path), lines))
+
+
+def _linked(bugs: Sequence[str], removed: Sequence[Waiver]) -> list[str]:
+    """A skip that names the bug of a line that goes is about the same OOM."""
+    return [*bugs, *(waiver.bug_url for waiver in removed if waiver.bug_url)]
+
+
+def _why_kept(waiver: Waiver, extent: str, scope: Scope) -> KeptWaiver | None:
+    if not holds_on(waiver, scope.platforms):
+        return _unverified(waiver, scope.platforms)
+    if extent:
+        return KeptWaiver(waiver=waiver, why=extent, still_applies=True)
+    # `sm90` covers an H200 too, though it was an H100 that passed.
+    others = [
+        name
+        for name in scope.unverified
+        if holds_on(waiver, [name]) or on_its_architecture(waiver, [name])
+    ]
+    return kept_for(others, waiver)
 
 
 def _unverified(waiver: Waiver, platforms: Sequence[str]) -> KeptWaiver:

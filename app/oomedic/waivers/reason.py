@@ -1,5 +1,6 @@
 """What the reason of a waiver says: an OOM, a bug, or something else."""
 
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -10,6 +11,9 @@ _OOM = re.compile(
     r"(?:(?:gpu|cuda|device|host)\s+)?memory(?:error)?)(?![a-z])"
 )
 _DENIAL = re.compile(r"(?i)\b(?:not|no|non|never|unrelated to|rather than)[\s-]+(?:\w+\s+){0,2}$")
+_HINT = re.compile(r"(?i)oom|out.?of|memory|://|bug|issue|#\d")
+# A reason may be split over two lines.
+_MENTION = re.compile(r"(?i)(?<![a-z])oom|out.?of.?(?:\w+ )?memory|out(?: of)? ?[\"']$|MemoryError")
 # A shorter number could be anything: a batch size, a GPU's name.
 _OWN_NUMBER = re.compile(r"(?<![\w.])\d{6,}$")
 
@@ -21,6 +25,15 @@ def bug_link(reason: str) -> str | None:
 
 def names_any_bug(reason: str) -> bool:
     return bool(_LINK.search(reason) or _BUG_NUMBER.search(reason))
+
+
+def may_name_one(source: str) -> bool:
+    """Whether a file's text speaks of an OOM or a bug anywhere but in its lines of comment."""
+    return any(
+        not line.lstrip().startswith("#") or "skip" in following
+        for line, following in itertools.pairwise([*source.splitlines(), ""])
+        if _HINT.search(line) and (names_any_bug(line) or _MENTION.search(line))
+    )
 
 
 def names_oom(reason: str) -> bool:

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from oomedic.config import Config
 from oomedic.tree import Tree
@@ -24,18 +24,10 @@ _MARKS = {
     b"": "utf-8",
 }
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_MARKER = re.compile(r"\s(SKIP|XFAIL|UNSTABLE)(?=\s*(?:\(|$)|\s[^\]\"']*$)")
-_SCOPE = re.compile(r"full:([^/]*)/")
-# The compute capability of the GPUs that CI platforms are named after.
-_ARCHITECTURES = {
-    "sm80": "A100|A30",
-    "sm86": "A10|A40",
-    "sm89": "L4|L20|L40",
-    "sm90": "H20|H100|H200|H800|GH200",
-    "sm100": "B100|B200|GB200",
-    "sm103": "B300|GB300",
-    "sm120": "RTX_?PRO_?6000|RTX_?50[6-9]0",
-}
+_MARKER = re.compile(r"(?i)\s(SKIP|XFAIL|UNSTABLE)(?=\s*(?:\(|$)|\s[^\]\"']*$)")
+# Among an id's parameters, `#` starts no comment.
+_UNCOMMENTED = re.compile(r"(?:\[[^\[\]]*\]|[^#])+")
+_SCOPE = re.compile(r"(?i)full:([^/]*)/")
 
 
 def waiver_files(tree: Tree, config: Config) -> list[str]:
@@ -43,22 +35,17 @@ def waiver_files(tree: Tree, config: Config) -> list[str]:
     return list(config.waivers.files) or [path for path in _USUAL_PLACES if tree.exists(path)]
 
 
-def read_waivers(path: str, content: bytes) -> list[Waiver]:
-    parsed = (_parse(path, number, line) for number, line in enumerate(_split(content)[1], 1))
-    return [waiver for waiver in parsed if waiver]
-
-
-def holds_on(waiver: Waiver, platforms: Collection[str]) -> bool:
-    """CI takes a stage's name up to its first hyphen for the platform, and compares it exactly."""
-    return waiver.platform in {None, *platforms, *(name.partition("-")[0] for name in platforms)}
-
-
-def on_its_architecture(waiver: Waiver, platforms: Collection[str]) -> str | None:
-    """The platform whose name shows that its GPU is of the waiver's `sm<N>`."""
-    gpus = _ARCHITECTURES.get(waiver.platform or "")
-    pattern = rf"(?i)(?<![a-z\d])(?:{gpus})(?!\d)"
-    named = (name for name in platforms if re.search(pattern, name.partition("-")[0]))
-    return next(named, None) if gpus else None
+def read_waivers(
+    path: str, content: bytes, warn: Callable[[str], None] = lambda _: None
+) -> list[Waiver]:
+    waivers = []
+    for number, line in enumerate(_split(content)[1], 1):
+        text = line.strip().encode(errors="replace").decode()
+        if waiver := _parse(path, number, text):
+            waivers.append(waiver)
+        elif text and not text.startswith("#"):
+            warn(f"{path}:{number} waives nothing: it has no SKIP, XFAIL or UNSTABLE")
+    return waivers
 
 
 def without_lines(content: bytes, numbers: Collection[int]) -> bytes:
@@ -79,9 +66,9 @@ def _error_handler(mark: bytes) -> str:
     return "surrogateescape" if _MARKS[mark] == "utf-8" else "surrogatepass"
 
 
-def _parse(path: str, number: int, line: str) -> Waiver | None:
-    text = line.strip().encode(errors="replace").decode()
-    marker = _MARKER.search(text.partition("#")[0])
+def _parse(path: str, number: int, text: str) -> Waiver | None:
+    uncommented = _UNCOMMENTED.match(text)
+    marker = _MARKER.search(uncommented[0] if uncommented else "")
     if not marker:
         return None
     scope = _SCOPE.match(text)
@@ -91,7 +78,7 @@ def _parse(path: str, number: int, line: str) -> Waiver | None:
         path=path,
         line=number,
         text=text,
-        marker=marker[1],
+        marker=marker[1].upper(),
         platform=scope[1] if scope else None,
         reason=reason or None,
         bug_url=bug_link(text[marker.end() :]),

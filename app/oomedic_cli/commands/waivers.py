@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from oomedic_cli.output import JsonFlag, RepoOption, out, print_json
+from oomedic_cli.output import JsonFlag, RepoOption, out, print_json, progress
 
 
 def command(
@@ -22,21 +22,22 @@ def command(
     """List a repository's waivers with their platform, bug and age, oldest first."""
     from oomedic.config import load_config
     from oomedic.tree import Tree
-    from oomedic.waivers import list_waivers, runnable_id
-    from oomedic.waivers.waiver_file import holds_on, on_its_architecture
+    from oomedic.waivers import list_waivers, rerun_id
+    from oomedic.waivers.hardware import holds_on, on_its_architecture
     from oomedic_worker.investigation.waiver_history import date_waivers
 
     tree = Tree(repo)
     config = load_config(tree)
+    warnings: list[str] = []
     waivers = [
         waiver
-        for waiver in list_waivers(tree, config)
+        for waiver in list_waivers(tree, config, warnings.append)
         if not platform or holds_on(waiver, [platform]) or on_its_architecture(waiver, [platform])
     ]
     now = datetime.now(UTC)
     rows = []
     for dated in sorted(date_waivers(tree.root, waivers), key=lambda each: each.added_at or now):
-        test = runnable_id(tree, config, dated.waiver.test)
+        test = rerun_id(tree, config, dated.waiver)
         rows.append(
             dated.waiver.model_dump()
             | dated.model_dump(mode="json", exclude={"waiver"})
@@ -45,8 +46,10 @@ def command(
                 "runnable_id": str(test) if test else None,
             }
         )
+    for warning in warnings:
+        progress.print(f"Warning: {_printable(warning)}.", style="yellow")
     if as_json:
-        print_json({"waivers": rows})
+        print_json({"waivers": rows, "warnings": warnings})
     else:
         _print(rows)
 

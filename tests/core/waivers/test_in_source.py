@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oomedic.config import Config
-from oomedic.waivers import list_waivers
+from oomedic.waivers import list_waivers, rerun_id
 from support.waived import ROOT, WAIVES, lift, tree_of
 
 HEAD = "import unittest\nimport pytest\nfrom pytest import mark\nWHY = 'CUDA OOM'\n"
@@ -75,12 +75,138 @@ def test_removes_an_alias_and_an_unguarded_call_from_this_test_only(tmp_path):
         «    @too_big
         »    def test_a(self):
         «        pytest.skip("OOM")
-        »        if small():
-                    pytest.skip("OOM")
+        »        if not has_model():
+                    pytest.skip("no model")
             @too_big
             def test_b(self): ...
         """
     lifted_from(tmp_path, source, "TestM::test_a")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '«if on_ci():\n    pytest.skip("runs out of memory")\n\n»run()',
+        "load()\n«\nif on_ci():\n    raise unittest.SkipTest(WHY)\n»\nrun()",
+        'if slow():\n    wait()\n«elif on_ci():\n    pytest.xfail("OOM")\n»run()',
+        'with a():\n«    if b():\n        if c():\n            pytest.skip("OOM")\n»    run()',
+        'if on_ci():\n    note()\n«    pytest.skip("OOM")\n»run()',
+        'load()«; pytest.skip("OOM")»\nrun()',
+    ],
+)
+def test_removes_a_guarded_skip_with_its_guard(tmp_path, body):
+    indented = re.sub(r"(?m)^([«»]*)(?=[^«»\n])", r"\1    ", body)
+    lifted_from(tmp_path, f"def test_a():\n{indented}\n")
+
+
+def test_a_branch_that_only_skipped_stays_a_branch(tmp_path):
+    source = "import pytest\ndef test_a():\n  if on_ci():\n    {}\n  else:\n    run()\n"
+    tree = tree_of(tmp_path, {"test_m.py": source.format("pytest.skip('OOM')")})
+    lift(tree, "test_m.py::test_a", config=Config())
+    assert tree.read("test_m.py").decode() == source.format("pass")
+
+
+GUARDED = """
+    @mark.parametrize("ddp", [True, False])
+    @mark.parametrize("how", ["sum", None, "max"])
+    def test_a(how, ddp):
+    «    if how != "sum" and ddp:
+            pytest.skip("runs out of memory on CI hardware")
+    »    run()
+    """
+
+
+def test_a_guard_on_parameters_is_a_waiver_of_the_cases_that_it_stops(tmp_path):
+    lifted = lifted_from(tmp_path, GUARDED, "test_a[None-True]")
+    assert lifted.also_unwaived == ("test_m.py::test_a[max-True]",)
+    assert [waiver.test for waiver in list_waivers(tree_of(tmp_path, {}), Config())] == [
+        "test_m.py::test_a[None-True]",
+        "test_m.py::test_a[max-True]",
+    ]
+    assert not lifted_from(tmp_path, re.sub("[«»]", "", GUARDED), "test_a[sum-True]").kept
+
+
+def test_removes_a_decorator_that_swallows_the_error(tmp_path):
+    source = "«@skip_on_cuda_oom()\n»@skip_on_connection_issues()\ndef test_a(): ...\n"
+    assert lifted_from(tmp_path, source).removed[0].marker == "skip_on_cuda_oom"
+
+
+def test_removes_the_flag_of_a_table_s_entry_and_names_its_other_readers(tmp_path):
+    source = """
+        MODELS = {
+            "small": Case(size=1, skip=True),  # gated
+            "large": Case(
+                size=9,
+        «        skip=True,  # TODO: once the OOM is mended
+        »    ),
+            "huge": Case(size=99, skip=True),  # OOM
+        }
+        @mark.parametrize("name", list(MODELS))
+        def test_a(name): ...
+        @mark.parametrize("case", MODELS.values(), ids=list(MODELS))
+        def test_b(case): ...
+        @mark.parametrize("name", ["large"])
+        def test_c(name): ...
+        """
+    lifted = lifted_from(tmp_path, source, "test_a[large]")
+    assert lifted.also_unwaived == ("test_m.py::test_b[large]",)
+    listed = [
+        waiver.test.partition("::")[2] for waiver in list_waivers(tree_of(tmp_path, {}), Config())
+    ]
+    assert listed == ["test_a[large]", "test_b[large]", "test_a[huge]", "test_b[huge]"]
+
+
+REGISTERED = """
+    register_cuda_ci(
+        est_time=90,
+        suite="stage-b",
+    «    disabled="OOM on the small runner",
+    »)
+    register_cuda_ci(est_time=90, runner_config="4-gpu-b200", disabled="OOM")
+    register_amd_ci(est_time=90, suite="stage-b-amd", disabled="OOM")
+    register_cpu_ci(est_time=90, suite="cpu", disabled="too slow")
+    class TestM(unittest.TestCase):
+        def test_a(self): ...
+        def test_b(self): ...
+    """
+
+
+def test_enables_a_registered_file_on_the_backend_that_was_verified(tmp_path):
+    lifted = lifted_from(tmp_path, REGISTERED, "TestM::test_b")
+    assert lifted.also_unwaived == ("test_m.py::TestM::test_a",)
+    assert [kept.why for kept in lifted.kept] == ["B200 was not verified", "amd was not verified"]
+    tree = tree_of(tmp_path, {})
+    first = list_waivers(tree, Config())[0]
+    assert str(rerun_id(tree, Config(), first)) == "test_m.py::TestM::test_a"
+    on_amd = lift(tree, "test_m.py::TestM::test_a", config=Config(), platforms=["linux-mi325"])
+    assert [waiver.platform for waiver in on_amd.removed] == ["amd"]
+
+
+def test_leaves_a_skip_for_another_backend(tmp_path):
+    source = """
+        @mark.skipif(is_rocm(), reason="OOM")
+        «@mark.skipif(not is_hip(), reason="OOM")
+        »def test_a(): ...
+        """
+    assert lifted_from(tmp_path, source).kept[0].why == "amd was not verified"
+
+
+def test_where_a_linter_runs_the_skip_s_imports_go_with_it(tmp_path):
+    source = """\
+        import os
+        «import pytest
+        »
+        from checks import is_big«, on_ci», size
+
+
+        «@pytest.mark.skipif(on_ci() and is_big(), reason="OOM")
+        »def test_a(size):
+            assert is_big()
+        """
+    files = {"test_m.py": re.sub("[«»]", "", source), "pyproject.toml": "[tool.ruff]\n"}
+    tree = tree_of(tmp_path, files)
+    lift(tree, "test_m.py::test_a", config=Config())
+    assert tree.read("test_m.py").decode() == re.sub("«[^»]*»", "", textwrap.dedent(source))
 
 
 @pytest.mark.parametrize(

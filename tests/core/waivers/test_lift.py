@@ -51,6 +51,18 @@ def test_an_architecture_s_waiver_stays_and_still_applies(tmp_path, platform, sc
     assert (lifted.removed, [kept.still_applies for kept in lifted.kept]) == ((), [applies])
 
 
+def test_what_covers_a_platform_that_failed_and_was_not_tried_stays(tmp_path):
+    tree = waived(tmp_path, TEST, f"full:H100/{TEST}", f"full:sm90/{TEST}")
+    skipped = (
+        "import pytest\nclass TestM:\n    @pytest.mark.skip('OOM')\n    def test_a(self): ...\n"
+    )
+    tree_of(tmp_path, {f"{ROOT}/acc/test_m.py": skipped})
+    lifted = lift(tree, TEST, platforms=["H100", "sm90"], unverified=["H200"])
+    assert (left(tree), [*tree.edits]) == ([TEST, f"full:sm90/{TEST}"], [WAIVES])
+    why = "it also covers H200, where CI failed and no trial passed"
+    assert [(kept.why, kept.still_applies) for kept in lifted.kept] == [(why, True)] * 3
+
+
 def test_a_stage_stands_for_its_platform(tmp_path):
     tree = waived(tmp_path, f"full:H100/{TEST}", f"full:DGX_H100/{TEST}")
     lift(tree, TEST, platforms=["DGX_H100-4_GPUs-PyTorch-1"])

@@ -20,6 +20,8 @@ BUG = "https://bugs.example/7"
         ("a.py::t[a b-'c', d:e] SKIP (slow)", "a.py::t[a b-'c', d:e]", "SKIP", None, "slow"),
         ('unittest/x -k "not SKIP" SKIP (slow)', 'unittest/x -k "not SKIP"', "SKIP", None, "slow"),
         ("a.py::t SKIP (was XFAIL (and SKIP))", "a.py::t", "SKIP", None, "was XFAIL (and SKIP)"),
+        ("a.py::t[c#-#1] SKIP (slow) # x[0] SKIP", "a.py::t[c#-#1]", "SKIP", None, "slow"),
+        ("FULL:H100/a.py::t skip (slow)", "a.py::t", "SKIP", "H100", "slow"),
         (f"a.py::t SKIP ({BUG}#note-2)", "a.py::t", "SKIP", None, f"{BUG}#note-2"),
     ],
 )
@@ -36,7 +38,11 @@ def test_takes_the_bug_from_the_reason():
 
 @pytest.mark.parametrize("line", ["# a.py::t SKIP", "a.py::t", "a.py::t TIMEOUT (90)", "a # SKIP"])
 def test_a_line_that_skips_nothing_is_no_waiver(line):
-    assert read_waivers("w.txt", line.encode()) == []
+    warnings = []
+    assert read_waivers("w.txt", f"\n \n{line}".encode(), warnings.append) == []
+    assert [each[:22] for each in warnings] == (
+        [] if line[0] == "#" else ["w.txt:3 waives nothing"]
+    )
 
 
 @pytest.mark.parametrize(
