@@ -20,7 +20,9 @@ class Pool(Section):
 
     @field_validator("line")
     @classmethod
-    def _takes_a_size(cls, line: str) -> str:
+    def _takes_a_size(cls, line: str | None) -> str | None:
+        if line is None:
+            return None
         groups = set(compile_pattern(line).groupindex)
         if groups not in ({"size"}, {"size", "unit"}):
             raise ValueError("it needs a group (?P<size>...), and may have (?P<unit>...)")

@@ -76,6 +76,7 @@ _STARVED = (
     "Cannot auto-fit max_model_len",
     "exceeds available Mamba cache blocks",
     "No free blocks (are )?available",
+    "exceed the desired GPU memory utilization",
 )
 
 ENGINE = Engine(
@@ -93,7 +94,11 @@ ENGINE = Engine(
         Failure(
             "vllm",
             "device",
-            ("on startup is less than desired", "Failed to load model - not enough GPU memory"),
+            (
+                "on startup is less than desired",
+                "Failed to load model - not enough GPU memory",
+                "Out of memory while warming up",
+            ),
         ),
     ),
     pool_frames=(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from oomedic.config import parse_config
+from oomedic.config import Config, parse_config
 from oomedic.config.pool import Pool
 from oomedic.engines import likeliest_engine
 from oomedic.errors import InputError
@@ -106,3 +106,7 @@ def test_a_serving_engine_outranks_the_libraries():
     texts = ["import torch", "import transformers", "import transformers"]
     assert likeliest_engine(texts) == "transformers"
     assert likeliest_engine([*texts, "'--mem-fraction-static'"]) == "sglang"
+
+
+def test_a_stored_config_is_read_back():
+    assert Config.model_validate_json(Config().model_dump_json()) == Config()
