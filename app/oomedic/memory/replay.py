@@ -5,31 +5,19 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from oomedic.memory.record import Frame, MemoryRecord, Sample, Site
+from oomedic.memory.events import REMAINDER, Event, quantum_bytes
+from oomedic.memory.record import Frame, MemoryRecord, Rise, Sample, Site
+from oomedic.memory.rises import find_rises
+from oomedic.memory.turns import Course
+
+__all__ = ["REMAINDER", "Event", "Replay", "fastest_growing", "replay", "timeline"]
 
 _STEPS = 96
-_QUANTA = 8192
 _SAMPLES = 240
 _LARGEST_AT_PEAK = 20
 _LARGEST_KEPT = 8
 _MOST_BESIDE = 7
-# In place of a stack: what the meter's total holds beyond the allocations that it saw.
-REMAINDER = -1
-# The remainder drifts as malloc's heap settles, threads start and GPU kernels are first loaded.
-_LEAST_DRIFT_BYTES = 2**26
-_DRIFT_SHARE = 1 / 400
-
-
-class Event(NamedTuple):
-    seconds: float
-    # An index into the stacks, or REMAINDER.
-    stack: int
-    # Live bytes gained, or lost if negative.
-    change: int
-    # The bytes that the test's own work allocated. 0 for a free, an import or a starting state.
-    activity: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,11 +28,7 @@ class Replay:
     sites: tuple[Site, ...] = ()
     steps: tuple[float, ...] = ()
     freed_bytes: tuple[int, ...] = ()
-
-
-def quantum_bytes(capacity_bytes: int) -> int:
-    """The clock ticks once for an allocation of this size or more, and in part for a smaller."""
-    return max(capacity_bytes // _QUANTA, 1)
+    rises: tuple[Rise, ...] | None = None
 
 
 def replay(
@@ -54,6 +38,7 @@ def replay(
     *,
     since: float = -math.inf,
     active: tuple[float, float] = (-math.inf, math.inf),
+    remainder_can_leak: bool = True,
 ) -> Replay:
     """The peak is the highest from `since` on. Steps divide the activity within `active`.
 
@@ -69,15 +54,18 @@ def replay(
         at_peak[event.stack] += event.change
     quantum = quantum_bytes(capacity_bytes)
     bounds = _step_bounds(events, quantum, active)
-    troughs = _troughs(events, bounds, _resizes(events, quantum_bytes(capacity_bytes)))
-    _discount_drift(troughs, max(_LEAST_DRIFT_BYTES, capacity_bytes * _DRIFT_SHARE))
+    resizes = _resizes(events, quantum)
+    troughs = _troughs(events, bounds, resizes)
     stacks = [*stacks, ()]  # The last is the remainder's.
+    window = range(*(sum(event.seconds <= moment for event in events) for moment in active))
+    course = Course(events, stacks, window, resizes)
     return Replay(
         peak_bytes=uses[top][1],
         peak_seconds=max(uses[top][0], since),
         sites=_sites(stacks, at_peak, troughs, quantum),
         steps=tuple(round(events[end - 1].seconds, 4) for end in bounds[1:]),
         timeline=timeline(uses),
+        rises=find_rises(course, quantum, remainder=remainder_can_leak),
         freed_bytes=tuple(
             # What has no stack also falls when a meter corrects its count, which is no free.
             sum(max(each.activity - each.change, 0) for each in events[a:b] if stacks[each.stack])
@@ -90,10 +78,10 @@ def fastest_growing(records: Iterable[MemoryRecord]) -> tuple[MemoryRecord, ...]
     """Those worth keeping beside the fullest record, with only what shows their growth."""
 
     def gain(record: MemoryRecord) -> int:
-        series = [site.kept_bytes for site in record.sites if site.kept_bytes]
-        return sum(max(kept) - kept[0] for kept in series)
+        rises = [rise for rise in record.rises or () if rise.shape == "growing"]
+        return sum(rise.after_bytes - rise.before_bytes for rise in rises)
 
-    growing = [each for each in records if gain(each) >= quantum_bytes(each.capacity_bytes)]
+    growing = [each for each in records if gain(each)]
     growing.sort(key=gain, reverse=True)
     return tuple(each.model_copy(update={"timeline": ()}) for each in growing[:_MOST_BESIDE])
 
@@ -175,14 +163,6 @@ def _troughs(
                 least[stack] = live[stack]
         troughs.append({stack: size for stack, size in least.items() if size > 0})
     return troughs[1:]
-
-
-def _discount_drift(troughs: list[dict[int, int]], drift: float) -> None:
-    """The remainder counts as kept only if it rises by more than drift in the second half."""
-    late = [trough.get(REMAINDER, 0) for trough in troughs[len(troughs) // 2 :]]
-    if late and max(late) - late[0] <= drift:
-        for trough in troughs:
-            trough.pop(REMAINDER, None)
 
 
 def _sites(

@@ -46,15 +46,14 @@ def test_the_peak_and_the_steps_keep_to_their_windows():
     assert (played.peak_bytes, played.steps) == (103 * MIB, (2, 3))
 
 
-@pytest.mark.parametrize(("mib_a_step", "kept_mib"), [(0.5, 0), (4, 380)])
-def test_a_remainder_is_kept_only_if_it_outgrows_drift_and_never_its_start(mib_a_step, kept_mib):
+def test_what_a_remainder_had_at_the_start_is_not_kept():
     events = [Event(0, REMAINDER, 300 * MIB), Event(0, 0, 50 * MIB)]
     for second in range(96):
         events += [Event(second, 1, MIB, MIB), Event(second, 1, -MIB)]
-        events.append(Event(second, REMAINDER, int(mib_a_step * MIB)))
+        events.append(Event(second, REMAINDER, 4 * MIB))
     rest = replay(events, STACKS, 2 * GIB).sites[0]
     assert (rest.stack, rest.kept_bytes[0]) == ((), 0)
-    assert rest.kept_bytes[-1] == pytest.approx(kept_mib * MIB, abs=4 * MIB)
+    assert rest.kept_bytes[-1] == pytest.approx(380 * MIB, abs=4 * MIB)
     assert rest.peak_bytes > 350 * MIB
 
 
@@ -71,7 +70,7 @@ def test_sites_sum_to_the_peak_and_none_keeps_more_than_it(actions):
     played = replay(events_of(changes), STACKS, 8 * GIB)
     assert played.peak_bytes == max(accumulate(size for _, size in changes))
     assert sum(site.peak_bytes for site in played.sites) == played.peak_bytes
-    assert {len(site.kept_bytes) for site in played.sites} == {len(played.freed_bytes)}
+    assert {len(site.kept_bytes) for site in played.sites} == {len(played.steps)}
     for step in zip(*(site.kept_bytes for site in played.sites), strict=True):
         assert 0 <= sum(step) <= played.peak_bytes
 

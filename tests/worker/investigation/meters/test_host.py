@@ -109,7 +109,7 @@ def test_a_leak_rises_a_cache_stays_flat_and_scratch_counts_as_nothing(tmp_path)
             time.sleep(0.3 if step == 10 else 0)
     """
     memory = Project(tmp_path, source).run().memory
-    assert len(memory.steps) == len(memory.freed_bytes) == 96
+    assert len(memory.steps) == 96
     leak = site_in(memory, "leak").kept_bytes
     assert list(leak) == sorted(leak)
     assert leak[48] == pytest.approx(1000 * MIB, rel=0.1)
@@ -117,7 +117,6 @@ def test_a_leak_rises_a_cache_stays_flat_and_scratch_counts_as_nothing(tmp_path)
     assert site_in(memory, "crumbs").kept_bytes[-1] == pytest.approx(200 * 200_000, rel=0.1)
     assert set(site_in(memory, "cache").kept_bytes[10:]) == {500 * MIB}
     assert set(site_in(memory, "scratch").kept_bytes) == {0}
-    assert sum(memory.freed_bytes) == pytest.approx(200 * 500 * MIB, rel=0.02)
     assert all(frame.in_repository for frame in site_in(memory, "leak").stack)
 
 

@@ -34,8 +34,23 @@ def test_a_deep_stack_keeps_its_innermost_frames_and_the_repositorys():
     stack = [str(frame) for frame in stacks.all()[number]]
     assert (working, len(stack), stack[0], stack[-1]) == (
         True,
-        25,
+        65,
         "torch/module.py:0",
         "test_a.py:7",
     )
     assert stacks.number([]) == (UNATTRIBUTED, True)
+
+
+def test_plumbing_and_the_frames_of_a_forks_parent_are_left_out():
+    library = "/opt/lib/python3.12/site-packages"
+    frames = [
+        (f"{library}/torch/nn/modules/linear.py", 1, "forward"),
+        (f"{library}/torch/nn/modules/module.py", 2, "_call_impl"),
+        (f"{library}/torch/utils/_contextlib.py", 3, "decorate_context"),
+        (f"{CHECKOUT}/engine.py", 4, "serve"),
+        ("/usr/lib/python3.12/multiprocessing/process.py", 5, "run"),
+        (f"{CHECKOUT}/client.py", 6, "__init__"),
+    ]
+    stacks = Stacks(CHECKOUT)
+    number, _ = stacks.number(frames)
+    assert [frame.line for frame in stacks.all()[number]] == [1, 4]

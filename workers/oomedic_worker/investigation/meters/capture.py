@@ -14,7 +14,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from oomedic.memory.replay import REMAINDER, Event, quantum_bytes
+from oomedic.memory.events import REMAINDER, Event, quantum_bytes
 from oomedic_probe.layout import MARK_BYTES
 from oomedic_worker.investigation.meters.journals import Entry, Journal
 from oomedic_worker.investigation.meters.stacks import Stacks

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from oomedic.memory.events import Event
 from oomedic.memory.record import Device, DeviceUse, MemoryRecord, MeterName, Process
-from oomedic.memory.replay import Event, Replay, fastest_growing, replay
+from oomedic.memory.replay import Replay, fastest_growing, replay
 from oomedic.sizes import MIB
 from oomedic_worker.investigation.meters.capture import read_capture
 from oomedic_worker.investigation.meters.census import Census
@@ -31,11 +33,14 @@ class HostMeter:
     def __init__(self, limit_bytes: int) -> None:
         self.devices = (Device(name="host memory (RLIMIT_DATA)", capacity_bytes=limit_bytes),)
         self.environment: dict[str, str] = {}
+        self.orders: dict[str, object] = {}
 
     def wait_until_idle(self, cancelled: Callable[[], bool] | None = None) -> bool:
         return True  # The limit is each process's own, so no other can take from it.
 
-    def watch(self) -> "_HostWatch":
+    def watch(
+        self, scratch: Path | None = None, cancelled: Callable[[], bool] | None = None
+    ) -> "_HostWatch":
         return _HostWatch(self.devices[0])
 
 
@@ -82,8 +87,8 @@ class _HostWatch:
             devices=(DeviceUse(device=self._device, peak_bytes=peak),),
             timeline=played.timeline,
             steps=played.steps,
-            freed_bytes=played.freed_bytes,
             sites=played.sites,
+            rises=played.rises,
             beside=fastest_growing(self._beside(run, measured, fullest)),
             refused_stack=refused_stack(run),
             missed=tuple(missed),
@@ -109,8 +114,8 @@ class _HostWatch:
                     capacity_bytes=capacity,
                     peak_bytes=played.peak_bytes,
                     steps=played.steps,
-                    freed_bytes=played.freed_bytes,
                     sites=played.sites,
+                    rises=played.rises,
                 )
 
     def _fullest(self, run: Run, known: dict[int, _Measured]) -> _Measured | None:
@@ -147,6 +152,8 @@ class _HostWatch:
             capacity,
             since=run.since - run.started,
             active=(run.active[0] - run.started, run.active[1] - run.started),
+            # memray sees every allocation, so the rest is the heap's freed space and imports.
+            remainder_can_leak=False,
         )
         if events:
             return _Measured(played)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from oomedic.memory.record import Frame
@@ -10,15 +11,28 @@ from oomedic.memory.record import Frame
 SCRATCH_PREFIX = ".oomedic-"
 UNATTRIBUTED = 0
 # Beyond these innermost frames, only the repository's own are kept.
-_DEPTH = 24
+_DEPTH = 64
 _LIBRARY = re.compile(r".*/(?:(?:site|dist)-packages|lib/python\d[\w.]*)/(.+)")
 _HOME = re.compile(r"^/(home/[^/]+|root)/")
 _HARNESS = re.compile(
     r"(_pytest|pytest|pluggy|oomedic_probe|memray)/|runpy\.py|<frozen |(bin/)?(py\.?test)$"
 )
+# Frames that only pass a call on. They would be half of a model's stack.
+_PLUMBING = re.compile(
+    r"torch/nn/modules/module\.py:(_wrapped_call_impl|_call_impl|inner)$"
+    r"|(torch/utils/_contextlib|torch/_ops|contextlib|threading|concurrent/futures/thread)\.py:"
+    r"|transformers/utils/\w+\.py:(wrapper|wrapped_func)$"
+)
+# A forked process has its parent's frames beyond this one, and runs none of them.
+_PROCESS_START = "multiprocessing/process.py"
 
 # File, line and function, as the profiler has them.
 RawFrame = tuple[str, int, str]
+
+
+@lru_cache(maxsize=2**14)
+def _matters(path: str, function: str) -> bool:
+    return not _PLUMBING.match(f"{path}:{function}")
 
 
 class Stacks:
@@ -35,7 +49,9 @@ class Stacks:
             place = self.place(file)
             if "importlib._bootstrap" in file or (depth == 0 and place is None):
                 working = False
-            if place and (place[1] or len(kept) < _DEPTH):
+            if place == (_PROCESS_START, False):
+                break
+            if place and (place[1] or (len(kept) < _DEPTH and _matters(place[0], function))):
                 kept.append((*place, line, function))
         return self._numbers.setdefault(tuple(kept), len(self._numbers)), working
 
