@@ -6,7 +6,8 @@ from oomedic.memory.engine import EngineReport
 from oomedic.records.model import Model
 
 MeterName = Literal["host", "gpu"]
-Shape = Literal["growing", "unclear", "loading", "one_pass", "levels_off", "saw_tooth"]
+Shape = Literal["growing", "unclear", "loading", "one_pass", "levels_off", "saw_tooth", "pool"]
+HolderKind = Literal["cache", "attribute", "fixture", "graph", "view", "cycle", "global", "local"]
 
 
 class Frame(Model):
@@ -55,6 +56,11 @@ class Holder(Model):
     # From the root to the tensors, in words.
     path: tuple[str, ...]
     held_bytes: int
+    kind: HolderKind = "attribute"
+    # "path:line" of the definition that holds, if it is in the repository.
+    place: str | None = None
+    # The earlier test that left it behind, if one did.
+    test: str | None = None
 
 
 class Sample(Model):
@@ -95,6 +101,8 @@ class MemoryRecord(Model):
     peak_bytes: int
     # How much lower the peak would be if the allocator cached nothing that it can give back.
     cached_bytes: int = 0
+    # A heap's freed space at the peak: no need, but no headroom either.
+    slack_bytes: int = 0
     others_bytes: int = 0
     others: tuple[Process, ...] = ()
     devices: tuple[DeviceUse, ...] = ()
@@ -104,7 +112,7 @@ class MemoryRecord(Model):
     # When each step of `Site.kept_bytes` ends, in the timeline's seconds. Steps divide the test's
     # allocation activity evenly, not its time, so waiting and importing do not count as running.
     steps: tuple[float, ...] = ()
-    # For each step, all that was freed during it. Loading frees little, and a working loop much.
+    # Written by earlier versions only.
     freed_bytes: tuple[int, ...] = ()
     # The largest at the peak and the largest kept. Empty if stacks could not be recorded.
     sites: tuple[Site, ...] = ()
@@ -119,6 +127,8 @@ class MemoryRecord(Model):
     refused_stack: tuple[Frame, ...] = ()
     stranded_bytes: int | None = None
     free_bytes: int | None = None
+    # It was pytest's own process, whose allocator an earlier test may have set up.
+    in_pytest: bool = False
     outside_torch_bytes: int | None = None
     # The test's processes that the probe did not reach.
     missed: tuple[Process, ...] = ()
@@ -139,7 +149,8 @@ class MemoryRecord(Model):
     @property
     def need_bytes(self) -> int:
         """What the test cannot do without. A pool takes what is left, so a peak hides a rise."""
-        return self.peak_bytes - self.cached_bytes - self.pool_bytes - self.others_bytes
+        spare = self.cached_bytes + self.slack_bytes
+        return self.peak_bytes - spare - self.pool_bytes - self.others_bytes
 
     @property
     def headroom_bytes(self) -> int:
@@ -147,8 +158,8 @@ class MemoryRecord(Model):
         return self.capacity_bytes - self.peak_bytes + self.cached_bytes
 
     def has_headroom(self, required_bytes: int) -> bool:
-        """Whether a pass with this record is safe."""
-        return self.headroom_bytes >= required_bytes
+        """Whether a pass is safe. An engine that sizes itself takes all but a margin of its own."""
+        return self.engine.sizes_itself or self.headroom_bytes >= required_bytes
 
     @property
     def demand_bytes(self) -> int:

@@ -1,7 +1,7 @@
 """What the search needs to know of a trial."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from oomedic.knobs.knob import Number
@@ -25,6 +25,8 @@ class Reading:
     before_pool: bool = False
     # The settings that the engine says it ran with.
     echoed: Settings = field(default_factory=dict)
+    # The engine took all but a margin of its own, so its headroom says nothing.
+    sizes_itself: bool = False
 
     @classmethod
     def of(cls, trial: Observation) -> "Reading":
@@ -42,15 +44,16 @@ class Reading:
             headroom = min(memory.headroom_bytes, memory.capacity_bytes - would_hold)
             return cls("starved", headroom, pool, needed_pool=asked, echoed=engine.settings)
         if trial.outcome != "oom":
-            return cls(trial.outcome, memory.headroom_bytes, pool, echoed=engine.settings)
+            told = cls(trial.outcome, memory.headroom_bytes, pool, echoed=engine.settings)
+            return replace(told, sizes_itself=engine.sizes_itself)
         requested = memory.requested_bytes or asked
-        # The refusal need not have come at the peak, so only the log knows what was free then.
-        free = finding.free_bytes if finding and finding.free_bytes is not None else None
+        # The refusal need not have come at the peak.
+        free = finding.free_bytes if finding and memory.free_bytes is None else memory.free_bytes
         headroom = min(free - requested, 0) if free is not None and requested else 0
         # An engine that prints its weights but whose pool line we cannot read looks the same,
         # unless the memory in use shows that there is no room for a pool in it.
         weights = engine.weights_bytes
-        before_pool = pool is None and weights is not None and memory.demand_bytes < weights * 1.25
+        before_pool = pool is None and weights is not None and memory.need_bytes < weights * 1.25
         return cls("oom", headroom, pool, None, requested, before_pool, engine.settings)
 
 
@@ -91,7 +94,8 @@ class Readings:
         return [(dict(key), reading) for key, reading in self._known.items()]
 
     def is_safe(self, reading: Reading) -> bool:
-        return reading.outcome == "passed" and (reading.headroom or 0) >= self.margin
+        roomy = reading.sizes_itself or (reading.headroom or 0) >= self.margin
+        return reading.outcome == "passed" and roomy
 
     def is_too_large(self, reading: Reading) -> bool:
         return reading.outcome in ("oom", "passed") and not self.is_safe(reading)

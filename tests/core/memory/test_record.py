@@ -16,3 +16,8 @@ def test_a_pool_that_the_engine_does_not_state_is_the_sum_of_its_sites():
     sites = [Site(stack=(), peak_bytes=size, pool=size > 9) for size in (30, 20, 9)]
     assert record(sites=sites).need_bytes == 29
     assert record(sites=sites, engine=EngineReport(pool_bytes=51)).need_bytes == 28
+
+
+def test_an_engine_that_sizes_itself_keeps_its_own_margin():
+    assert not record().has_headroom(2)
+    assert record(engine=EngineReport(sizes_itself=True)).has_headroom(2)

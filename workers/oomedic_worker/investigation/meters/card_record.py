@@ -145,6 +145,7 @@ class CardRecord:
             timeline=timeline([(use.time - run.started, use.used) for use in self._uses]),
             steps=played.steps,
             freed_bytes=played.freed_bytes,
+            rises=played.rises,
             sites=_topped_up(played.sites, self._peak.used - others_bytes),
             requested_bytes=self.oom["requested"] if self.oom else None,
             stranded_bytes=self.oom["stranded"] if self.oom else None,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from oomedic.memory.record import MeterName, Process
 from oomedic.memory.replay import fastest_growing
@@ -21,6 +22,8 @@ class GpuMeter:
         self._cards = find_cards(runner.devices)
         self._idle_wait_seconds = runner.idle_wait_seconds
         self.devices = tuple(card.device for card in self._cards)
+        # The pause between two tests is longer than two samples.
+        self.orders: dict[str, object] = {"pause": 0.15}
         self.environment = {
             # NVML counts cards in this order, and CUDA by default does not.
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
@@ -37,7 +40,9 @@ class GpuMeter:
             time.sleep(min(left, 0.5))
         return True
 
-    def watch(self) -> "_GpuWatch":
+    def watch(
+        self, scratch: Path | None = None, cancelled: Callable[[], bool] | None = None
+    ) -> "_GpuWatch":
         return _GpuWatch([CardWatch(card) for card in self._cards])
 
 

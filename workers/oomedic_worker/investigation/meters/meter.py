@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from oomedic.config.pool import Pool
+from oomedic.errors import OomedicError
 from oomedic.memory.engine import EngineReport
 from oomedic.memory.record import Device, MemoryRecord, MeterName
 from oomedic_worker.investigation.meters.journals import Journal
+
+
+class ProbeStalledError(OomedicError):
+    """The probe hung the test. Run the trial again: the meter now orders fewer readings."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class Run:
     out_of_memory: bool = False
     # What the engine that was alive at a moment said of itself.
     engine_at: Callable[[float], EngineReport] = lambda _: EngineReport()
+    # The frames that the repository declares as its pool.
+    pool: Pool = field(default_factory=Pool)
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,13 @@ class Meter(Protocol):
     def environment(self) -> dict[str, str]:
         """Variables that give a trial these devices."""
 
+    @property
+    def orders(self) -> dict[str, object]:
+        """What the probe is told."""
+
     def wait_until_idle(self, cancelled: Callable[[], bool] | None = None) -> bool:
         """Waits, for as long as the runner allows, and returns whether the devices are idle."""
 
-    def watch(self) -> Watch: ...
+    def watch(
+        self, scratch: Path | None = None, cancelled: Callable[[], bool] | None = None
+    ) -> Watch: ...
