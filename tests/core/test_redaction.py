@@ -1,3 +1,6 @@
+import random
+import string
+
 import pytest
 
 from oomedic.redaction import one_line, redact
@@ -31,6 +34,13 @@ def test_a_token_is_masked_whole(token):
         ("HF_TOKEN=opaque pytest", "HF_TOKEN=REDACTED pytest"),
         ('{"api_key": "opaque"}', '{"api_key": "REDACTED"}'),
         ("DB_PASSWORD: opaque", "DB_PASSWORD: REDACTED"),
+        ("{'api_key': ['opaque']}", "{'api_key': ['REDACTED']}"),
+        ("api_key: opaque", "api_key: REDACTED"),
+        ("curl -sS -u ci:opaque https://a", "curl -sS -u ci:REDACTED https://a"),
+        ("SIGNING_KEY=opaque MYSQL_PWD=opaque", "SIGNING_KEY=REDACTED MYSQL_PWD=REDACTED"),
+        ("DB_PASSWORD=a&opaque, next", "DB_PASSWORD=REDACTED, next"),
+        ("['serve', '--api-key', 'opaque']", "['serve', '--api-key', 'REDACTED']"),
+        ("https://ci.example/1?token=opaque&a=1", "https://ci.example/1?token=REDACTED&a=1"),
         ("serve --api-key opaque --port 1", "serve --api-key REDACTED --port 1"),
         (
             "https://blob.example/log?sv=1&sig=a%2Bb&x=1",
@@ -71,6 +81,21 @@ def test_known_secrets_are_masked_also_inside_a_url():
     assert redact("a p@ss word, p%40ss%20word, on", ["p@ss word", "on", ""]) == (
         "a REDACTED, REDACTED, on"
     )
+
+
+def test_no_telling_piece_of_a_known_secret_stays():
+    chance = random.Random(9)
+    for _ in range(300):
+        secret = "".join(chance.choices(string.ascii_letters + string.digits, k=40))
+        start, length, end = chance.randrange(28), chance.randrange(12, 40), chance.randrange(4, 13)
+        text = f"- {secret[start : start + length]}. '{secret[:end]}...{secret[-end:]}'"
+        assert redact(text, [secret]) == "- REDACTED. 'REDACTED...REDACTED'"
+
+
+def test_a_secret_address_costs_no_other_address_its_words():
+    secret = "postgresql://oomedic:lets-the-service-in@127.0.0.1/oomedic"
+    text = "http://127.0.0.1/oomedic runs the service on postgresql"
+    assert redact(f"{text} {secret} lets-the-service-in", [secret]) == f"{text} REDACTED REDACTED"
 
 
 def test_colour_cannot_hide_a_token():
