@@ -9,8 +9,9 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY app app
 COPY migrations migrations
 COPY workers workers
+# NVIDIA's images constrain pip to their own versions, which are not ours.
 RUN python3 -m venv /opt/oomedic \
-    && /opt/oomedic/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && PIP_CONSTRAINT= /opt/oomedic/bin/pip install --no-cache-dir --constraint constraints.txt .
 
 FROM ${BASE}
 USER root

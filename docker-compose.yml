@@ -58,13 +58,28 @@ services:
       args:
         BASE: ${GPU_IMAGE:-python:3.11-slim}
     command: [worker, --name, "${GPU_RUNNER_NAME:-gpu}", --tag, "${GPU_TAG:-gpu}"]
+    # A runner executes the repository's code, so it gets only the secrets that it needs.
+    env_file:
+      - path: gpu.env
+        required: false
     environment:
       <<: *settings
-      # A runner executes the repository's code, and needs none of these.
-      OOMEDIC_WEBHOOK_SECRET: ""
-      OOMEDIC_DASHBOARD_TOKEN: ""
-      POSTGRES_PASSWORD: ""
-      REDIS_PASSWORD: ""
+      OOMEDIC_GITHUB_API_URL: ${OOMEDIC_GITHUB_API_URL:-}
+      OOMEDIC_GITHUB_APP_ID: ${OOMEDIC_GITHUB_APP_ID:-}
+      OOMEDIC_GITHUB_APP_KEY: ${OOMEDIC_GITHUB_APP_KEY:-}
+      OOMEDIC_GITHUB_TOKEN: ${OOMEDIC_GITHUB_TOKEN:-}
+      OOMEDIC_BROKER_PREFIX: ${OOMEDIC_BROKER_PREFIX:-}
+      OOMEDIC_DEVICES: ${OOMEDIC_DEVICES:-}
+      OOMEDIC_HIDE_SECRETS: ${OOMEDIC_HIDE_SECRETS:-}
+      OOMEDIC_IDLE_WAIT_SECONDS: ${OOMEDIC_IDLE_WAIT_SECONDS:-}
+      OOMEDIC_LEASE_SECONDS: ${OOMEDIC_LEASE_SECONDS:-}
+      OOMEDIC_LOG_FORMAT: ${OOMEDIC_LOG_FORMAT:-}
+      OOMEDIC_LOG_LEVEL: ${OOMEDIC_LOG_LEVEL:-}
+      OOMEDIC_MAX_ATTEMPTS: ${OOMEDIC_MAX_ATTEMPTS:-}
+      OOMEDIC_MEMORY_LIMIT: ${OOMEDIC_MEMORY_LIMIT:-}
+      OOMEDIC_PASS_ENV: ${OOMEDIC_PASS_ENV:-}
+      OOMEDIC_SETUP: ${OOMEDIC_SETUP:-}
+      OOMEDIC_WRAPPER: ${OOMEDIC_WRAPPER:-}
     volumes: ["gpu-worker:/var/lib/oomedic"]
     # The engines' ranks talk through shared and pinned memory.
     shm_size: 16gb

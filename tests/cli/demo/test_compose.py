@@ -22,6 +22,19 @@ def test_each_services_command_is_one_that_oomedic_takes(service):
     assert bool(options["tag"]) == (service == "gpu-worker")
 
 
+def test_the_gpu_worker_gets_only_the_secrets_that_a_runner_needs():
+    runner = YAML(typ="safe").load(ROOT / "docker-compose.yml")["services"]["gpu-worker"]
+    fields = Settings.model_fields.items()
+    secret = {
+        f"OOMEDIC_{name.upper()}" for name, each in fields if "Secret" in str(each.annotation)
+    }
+    assert [file["path"] for file in runner["env_file"]] == ["gpu.env"]
+    assert secret & runner["environment"].keys() == {
+        f"OOMEDIC_{name}"
+        for name in ("DATABASE_URL", "BROKER_URL", "GITHUB_TOKEN", "GITHUB_APP_KEY")
+    }
+
+
 @pytest.mark.parametrize("file", ["docker-compose.yml", ".env.example", "Dockerfile"])
 def test_each_variable_is_a_setting(file):
     names = {name.lower() for name in re.findall(r"OOMEDIC_(\w+)", (ROOT / file).read_text())}
