@@ -22,8 +22,11 @@ from oomedic.tree import Tree
 from oomedic_cli.output import out, print_json, progress
 from oomedic_cli.pasted_id import read_test
 from oomedic_cli.results_folder import RESULTS, default_folder
+from oomedic_service.settings import load_settings
+from oomedic_worker.fleet.runner_settings import guard_local
 from oomedic_worker.investigation.checkout import git, top_level
 from oomedic_worker.investigation.investigate import investigate
+from oomedic_worker.investigation.privacy import hide_process
 from oomedic_worker.investigation.runner import Runner
 
 DEFAULT_OUT = Path("oomedic-out")
@@ -97,7 +100,7 @@ def local_runner(
         commands = tuple(shlex.split(wrapper)), tuple(shlex.split(setup))
     except ValueError as error:
         raise InputError(f"--wrapper or --setup is not a command: {error}") from None
-    return Runner(
+    runner = Runner(
         memory_limit_bytes=None if memory_limit is None else parse_size(memory_limit),
         devices=tuple(devices or ()),
         wrapper=commands[0],
@@ -105,6 +108,7 @@ def local_runner(
         pass_env=tuple(pass_env or ()),
         idle_wait_seconds=_IDLE_WAIT_SECONDS,
     )
+    return guard_local(runner, load_settings())
 
 
 def open_checkout(folder: Path, test: str) -> tuple[Path, Config, NodeId]:
@@ -128,6 +132,7 @@ def run_locally(
     job: Job, repository: Path, folder: Path | None, runner: Runner, as_json: bool
 ) -> None:
     folder = folder or default_folder(repository, job)
+    hide_process()
     # A cancelled CI job sends SIGTERM; unwinding ends the trial and removes the copies.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with progress.status("Running trials"):

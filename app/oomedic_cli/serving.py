@@ -1,6 +1,5 @@
 """The web process, and the worker that lives and dies with it."""
 
-import gc
 import logging
 import os
 import signal
@@ -24,7 +23,7 @@ from oomedic_service.settings import Settings
 from oomedic_service.store.migrate import migrate
 from oomedic_service.web import create_app, sign_in_link
 from oomedic_worker.fleet.broker import Broker
-from oomedic_worker.fleet.presence import runner_from
+from oomedic_worker.fleet.runner_settings import runner_from
 from oomedic_worker.investigation.meters import open_meter
 from oomedic_worker.investigation.privacy import hide_process
 from oomedic_worker.locks import locked
@@ -49,9 +48,6 @@ def serve(settings: Settings, host: str, port: int, *, with_worker: bool) -> Non
             server_header=False,
             timeout_graceful_shutdown=10,
         )
-        # Walking every imported module stalls all requests for tens of milliseconds at a time.
-        gc.freeze()
-        gc.set_threshold(20_000)
         # uvicorn raises the signal again once it has stopped, and the worker must stop as well.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: sys.exit(0))

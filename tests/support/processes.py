@@ -44,11 +44,11 @@ def is_alive(process):
 
 
 class Process(subprocess.Popen):
-    def __init__(self, arguments, env, log):
+    def __init__(self, arguments, env, log, under=()):
         self.log = log
         with log.open("wb") as file:
             super().__init__(
-                [sys.executable, "-m", "oomedic_cli", *arguments],
+                [*under, sys.executable, "-m", "oomedic_cli", *arguments],
                 env=env,
                 cwd=log.parent,
                 stdin=subprocess.DEVNULL,
@@ -120,7 +120,7 @@ class Deployment:
         self.client.close()
         self.context.close()
 
-    def start(self, *arguments, env=None, **settings):
+    def start(self, *arguments, env=None, under=(), **settings):
         """Runs `oomedic ...` with the deployment's settings. None takes a setting away."""
         variables = {
             f"OOMEDIC_{name.upper()}": str(value)
@@ -131,7 +131,7 @@ class Deployment:
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         env = {**inherited, **variables, "PATH": path, _MARK: str(self.folder), **(env or {})}
         log = self.folder / f"{len(self.processes)}-{arguments[0]}.log"
-        self.processes.append(Process(arguments, env, log))
+        self.processes.append(Process(arguments, env, log, under))
         return self.processes[-1]
 
     def serve(self, *arguments, **settings):

@@ -5,6 +5,9 @@ import sys
 
 def _start() -> None:
     try:
+        from oomedic_probe import installs
+
+        installs.start()
         from oomedic_probe import session
 
         session.start()

@@ -1,7 +1,6 @@
 """A runner's work: one investigation, from the database to the device and back."""
 
 import logging
-import os
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -23,9 +22,10 @@ from oomedic_service.store.models import (
     TrialRow,
     Work,
 )
-from oomedic_worker.fleet.presence import runner_from
+from oomedic_worker.fleet.runner_settings import runner_from
 from oomedic_worker.investigation.checkout import GitError
 from oomedic_worker.investigation.investigate import investigate
+from oomedic_worker.investigation.processes.environment import known_secrets
 from oomedic_worker.investigation.trial import Cancelled, SetupError, end_orphans
 from oomedic_worker.tasks.admission import admit
 from oomedic_worker.tasks.housekeeping import remove_ended_folders, result_folder
@@ -76,8 +76,8 @@ class _Run:
     def __init__(self, context: Context, claim: Claim) -> None:
         self._context = context
         self._claim = claim
-        passed = (os.environ.get(name, "") for name in context.settings.pass_env)
-        self._secrets = (*context.settings.secrets(), *filter(None, passed))
+        self._runner = runner_from(context.settings)
+        self._secrets = known_secrets(self._runner)
         self._asked_at = time.monotonic()
         self._cancelled = False
 
@@ -91,7 +91,7 @@ class _Run:
                 job,
                 repository,
                 folder,
-                runner_from(self._context.settings),
+                self._runner,
                 on_trial=self._store_trial,
                 cancelled=self._should_stop,
             )

@@ -14,20 +14,10 @@ from oomedic_service.settings import Settings
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.database import upsert
 from oomedic_service.store.models import RunnerRow
+from oomedic_worker.fleet.runner_settings import runner_from as runner_from
+from oomedic_worker.fleet.runner_settings import why_no_trials
 from oomedic_worker.investigation.meters import open_meter
-from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.locks import Held, locked
-
-
-def runner_from(settings: Settings) -> Runner:
-    return Runner(
-        memory_limit_bytes=settings.memory_limit,
-        devices=settings.devices,
-        wrapper=settings.wrapper,
-        setup=settings.setup,
-        pass_env=settings.pass_env,
-        idle_wait_seconds=settings.idle_wait_seconds,
-    )
 
 
 @contextmanager
@@ -69,9 +59,11 @@ class Presence:
         self.tags = split_tags(context.settings.tags)
         self.any_tag = any_tag
         self.devices = meter.devices
+        self.refusal = why_no_trials(context.settings)
         self._facts = {
             "tags": sorted(self.tags),
             "any_tag": any_tag,
+            "refusal": self.refusal or "",
             "meter": meter.name,
             "devices": [device.model_dump(mode="json") for device in meter.devices],
             "version": importlib.metadata.version("oomedic"),

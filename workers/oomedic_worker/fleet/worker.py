@@ -105,6 +105,8 @@ class _Worker:
         if self._presence:
             facts["tags"] = ",".join(sorted(self._presence.tags)) or "any"
             facts["devices"] = ", ".join(device.name for device in self._presence.devices)
+            if self._presence.refusal:
+                log.error("no trial will run here: %s", self._presence.refusal)
         log.info("worker ready", extra=facts)
 
     def _on_signal(self, number: int, _frame: object) -> None:
@@ -144,7 +146,9 @@ class _Worker:
         if tags is None:
             return self._service
         runner = self._presence
-        return runner is not None and not self._long and (runner.any_tag or tags <= runner.tags)
+        if runner is None or runner.refusal or self._long:
+            return False
+        return runner.any_tag or tags <= runner.tags
 
     def _claim(self, work: Work, *, long: bool) -> None:
         database, seconds = self._context.database, self._settings.lease_seconds

@@ -1,6 +1,7 @@
 """The lab of a real runner: it patches a copy, runs the trial and keeps the budgets."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from oomedic.config import Config
@@ -10,14 +11,16 @@ from oomedic.knobs import find_knobs
 from oomedic.knobs.knob import Knobs
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
-from oomedic.records.remedy import Applied, Remedy, apply_remedy
+from oomedic.records.remedy import Applied, Remedy
 from oomedic.records.trial import Observation, Purpose, Trial
+from oomedic.remedies import apply_remedy
 from oomedic.tree import Tree
-from oomedic.waivers import lift_waivers
+from oomedic.waivers import lift_for_trial
 from oomedic_worker.investigation.checkout import git
 from oomedic_worker.investigation.copies import Copies
 from oomedic_worker.investigation.journal import Journal, fingerprint
 from oomedic_worker.investigation.meters import Meter
+from oomedic_worker.investigation.meters.meter import ProbeStalledError
 from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.investigation.trial import SetupError, collect, run_setup, run_trial
 
@@ -116,25 +119,33 @@ class RunnerLab:
     ) -> Trial:
         commit, tests = commit or self._job.commit, tuple(tests or [self._job.test])
         tree, applied = self.patch(remedy, commit)
-        if any(kept.still_applies for kept in applied.waivers.kept):
-            # The patch leaves a class's or file's waiver alone, but under it nothing would run.
-            scope = {"platforms": remedy.platforms, "bugs": remedy.bugs}
-            lift_waivers(tree, self._config, self._test, **scope, wider=True)
+        lift_for_trial(
+            tree,
+            self._config,
+            self._test,
+            applied.waivers,
+            platforms=remedy.platforms,
+            bugs=remedy.bugs,
+        )
         station, number = self._station, len(self.trials) + 1
         setting = (self._config.tests, self._config.log_rules, self.thresholds, self._job.platform)
         question = fingerprint(purpose, commit, tests, tree.diff(), station.meter.devices, setting)
         trial = station.journal.recall(number, question)
         if trial is None:
-            seen = self._observe(number, commit, tests, tree)
-            headroom = seen.memory.headroom_bytes if seen.memory else -1
+            seen = None
+            while seen is None:
+                with suppress(ProbeStalledError):
+                    seen = self._observe(number, commit, tests, tree)
+            roomy = seen.memory is not None and seen.memory.has_headroom(self.thresholds.headroom)
             trial = Trial(
                 **dict(seen),
                 number=number,
                 purpose=purpose,
                 commit=commit,
                 tests=tests,
+                remedy=remedy,
                 settings=remedy.settings,
-                safe=seen.outcome == "passed" and headroom >= self.thresholds.headroom,
+                safe=seen.outcome == "passed" and roomy,
             )
             if trial.outcome == "error" and number == 1:
                 # An unknown test or a wrong command is bad input, not a verdict.

@@ -1,5 +1,10 @@
 """A runner: the machine's side of an investigation, which no repository can change."""
 
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
 from oomedic.records.model import Model
 
 
@@ -10,9 +15,14 @@ class Runner(Model):
     devices: tuple[str, ...] = ()
     # Goes before the test command and the set-up command: a container, `srun`.
     wrapper: tuple[str, ...] = ()
-    # Runs once in each checked-out commit, before the repository's own set-up.
+    # Runs in each checked-out commit, before the repository's own set-up.
     setup: tuple[str, ...] = ()
     # Variables that trials get although they look like secrets, such as HF_TOKEN.
     pass_env: tuple[str, ...] = ()
     # How long to wait for others to leave the device.
     idle_wait_seconds: float = 0
+    # "always": where the secrets cannot be hidden, no command of a repository runs.
+    hide_secrets: Literal["always", "if-possible", "never"] = "if-possible"
+    # The files and folders that hold the service's secrets, and the secrets themselves.
+    hidden: tuple[Path, ...] = ()
+    secrets: tuple[str, ...] = Field((), repr=False)

@@ -32,6 +32,7 @@ class RunnerSummary(View):
     meter: str | None
     devices: list[Device]
     version: str
+    refusal: str = Field(description="Why it runs no trial. Empty if it does.")
     last_seen: datetime
     investigation: InvestigationSummary | None
 
@@ -103,6 +104,7 @@ def _runners(session: Session, live: list[RunnerRow]) -> list[RunnerSummary]:
             meter=runner.meter,
             devices=list(map(Device.model_validate, runner.devices)),
             version=runner.version,
+            refusal=runner.refusal,
             last_seen=runner.last_seen,
             investigation=summarise_investigation(job) if job and runner.id in online else None,
         )

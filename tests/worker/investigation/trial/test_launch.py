@@ -22,9 +22,9 @@ def test_a_trial_gets_its_folder_platform_and_variables_and_no_secret(tmp_path, 
     project.write(
         "suite/test_a.py",
         """
-        import json, os, pathlib, sys
+        import json, os, pathlib, subprocess, sys
         def test_a():
-            parent = pathlib.Path(f"/proc/{os.getppid()}/environ").read_text()
+            parent = subprocess.getoutput(f"cat /proc/{os.getppid()}/environ")
             pathlib.Path("seen").write_text(json.dumps([sys.argv, dict(os.environ), parent]))
         """,
     )
@@ -51,6 +51,26 @@ def test_a_secret_that_is_let_through_is_in_no_log_reason_or_error(tmp_path, mon
     config = project.config(setup=("sh", "-c", "echo denied to $MODEL_TOKEN; exit 3"))
     with pytest.raises(SetupError, match="denied to REDACTED"):
         run_setup(project.path, config, runner=runner, log=tmp_path / "setup.txt")
+
+
+def test_tokens_and_the_pieces_that_pytest_prints_are_in_no_log_or_record(tmp_path, monkeypatch):
+    monkeypatch.setenv("TICKET", ticket := "Zq81xLmT40vbNc7RkwP2yHd95sJfGe63aUoB")
+    source = """
+    @pytest.mark.parametrize("ticket", [os.environ["TICKET"]])
+    def test_it(ticket):
+        print("hf" + "_" + "a1B2c3D4e5" * 4, ticket)
+        try:
+            assert ticket == ticket[:-1] + "?"
+        except AssertionError as error:
+            print(error)
+            take(2**20)
+    """
+    project = Project(tmp_path, source)
+    seen = project.run(runner=Runner(memory_limit_bytes=LIMIT, pass_env=("TICKET",)))
+    written = project.log + seen.model_dump_json()
+    assert seen.outcome == "oom" and "'REDACTED...REDACTED'" in written
+    assert not [at for at in range(len(ticket) - 7) if ticket[at : at + 8] in written]
+    assert "a1B2c3D4e5" not in written
 
 
 def test_a_wrapper_that_drops_the_environment_and_the_folder_is_still_measured(tmp_path):

@@ -3,32 +3,43 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
 from pathlib import Path
+
+from oomedic.redaction import mask_secrets
+from oomedic_worker.investigation.runner import Runner
 
 _SERVICE = re.compile(
     r"_?OOMEDIC_|CELERY_|ACTIONS_|INPUT_|GH_|GIT_|SSH_|REDIS|POSTGRES|PG(HOST|USER|SERVICE)"
     r"|GITHUB_(ENV|PATH|OUTPUT|STATE|STEP_SUMMARY)$|(DATABASE|BROKER|AMQP)_URL$"
 )
-# By whole words, so that TOKENIZERS_PARALLELISM and MAX_NUM_TOKENS stay.
-_SECRET = re.compile(
-    r"SECRET|PASSW(OR)?D|PASSPHRASE|PASSFILE|CREDENTIAL|PRIVATE_?KEY|API_?KEY|ACCESS_?KEY"
-    r"|(TOKEN|AUTH|JWT|COOKIE|_KEY|_PASS|_PAT|_DSN|_PEM)(_FILE|_PATH|_\d+)?$|^TOKEN_(?!LIMIT)"
-    r"|WEBHOOK|KUBECONFIG|AUTH_CONFIG"
-)
-_SECRET_VALUE = re.compile(
-    r"://[^/\s@]*:[^/\s@]+@|-----BEGIN [A-Z ]*PRIVATE KEY|\bgh[opsur]_\w{20}|github_pat_\w{20}"
-)
 # These belong to a pytest that the worker itself may run under, or would hide stale bytecode.
 _MISLEADING = re.compile(r"PYTEST_(CURRENT_TEST|XDIST_|VERSION)|PYTHONPYCACHEPREFIX$")
+# The short ones only as whole words, so that TOKENIZERS_PARALLELISM and MAX_NUM_TOKENS stay.
+_SECRET_NAME = re.compile(
+    r"SECRET|PASSW(OR)?D|PASSPHRASE|PASSFILE|CREDENTIAL|WEBHOOK|KUBECONFIG|NETRC"
+    r"|(PRIVATE|API|ACCESS|SIGNING|LICEN[CS]E)KEY|CONN(ECTION)?_?STR|(TOKEN|AUTH)(?![A-Z])|_PWD"
+    r"|(?<![A-Z])(KEYS?|PASS|PSW|PW|PAT|CREDS?|DSN|PEM|JWT|SAS|COOKIES?|BEARER|SALT|AUTHORIZATION)"
+    r"(?![A-Z])"
+)
+_NOT_SECRET_NAME = re.compile(r"(OLD)?PWD$|(^|.*_)(EOS|BOS|PAD|UNK|STOP|PER)_TOKEN(_|$)")
+# A switch or a short number is a setting, whatever its name: HF_HUB_DISABLE_IMPLICIT_TOKEN.
+_SWITCH = re.compile(r"(?i)\d{0,3}|true|false|yes|no|on|off|none|auto")
+_QUANTITY = re.compile(r"(?<![A-Z])(LIMIT|MAX|MIN|NUM|COUNT|SIZE|LEN|LENGTH|BUDGET)(?![A-Z])")
+# A long jumble of letters and digits is a key, unless its name says what it identifies.
+_JUMBLE = re.compile(r"(?!/)[\w+/=.:-]*?(?=[^\W_]*?\d[A-Za-z]+\d)[^\W_]{20}")
+_IDENTIFIER = re.compile(
+    r"SHA|COMMIT|REV|HASH|DIGEST|VERSION|(?<![A-Z])(UU)?ID$|DEVICES|HOST|NODE|REF|TAG|IMAGE|MODEL"
+    r"|BRANCH|PATH|DIR|ROOT|HOME|CACHE"
+)
 
 
-def clean_environment(passed: Iterable[str]) -> dict[str, str]:
-    allowed = set(passed)
+def clean_environment(runner: Runner) -> dict[str, str]:
+    secret = secret_variables(runner)
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name in allowed or not _withheld(name.upper(), value)
+        if name in runner.pass_env
+        or not (name in secret or _SERVICE.match(name.upper()) or _MISLEADING.match(name))
     }
     # Last, so that `python` is the project's if there is one, and is found in any case.
     search = [environment.get("PATH", os.defpath), str(Path(sys.executable).parent)]
@@ -36,17 +47,28 @@ def clean_environment(passed: Iterable[str]) -> dict[str, str]:
     return environment
 
 
-def passed_secrets(passed: Iterable[str]) -> list[bytes]:
-    """The values that look like secrets and are let through on purpose, the longest first."""
-    values = (value for name in passed if _is_secret(name.upper(), value := os.getenv(name, "")))
-    return sorted(map(os.fsencode, values), key=len, reverse=True)
+def secret_variables(runner: Runner) -> dict[str, str]:
+    """Returns the variables that hold a secret and are not passed on."""
+    variables = {name: value for name, value in os.environ.items() if name not in runner.pass_env}
+    named = {name for name, value in variables.items() if _named_as_secret(name.upper(), value)}
+    # Jenkins, for one, sets X_PSW and also X, which is the user and that password.
+    known = [*runner.secrets, *(variables[name] for name in named)]
+    known = [value for value in known if len(value) >= 8 and not value.startswith(("/", "~"))]
+    return {
+        name: value
+        for name, value in variables.items()
+        if name in named
+        or (any(secret in value for secret in known) and not value.startswith("/"))
+        or mask_secrets(value) != value
+        or (_JUMBLE.match(value) and not _IDENTIFIER.search(name.upper()))
+    }
 
 
-def _withheld(name: str, value: str) -> bool:
-    return bool(_SERVICE.match(name) or _MISLEADING.match(name)) or _is_secret(name, value)
+def known_secrets(runner: Runner) -> list[str]:
+    """Returns the values that no log may hold: the service's, and those passed on purpose."""
+    return [*runner.secrets, *filter(None, map(os.getenv, runner.pass_env))]
 
 
-def _is_secret(name: str, value: str) -> bool:
-    # A short number is a setting, whatever its name: NUM_EXPERTS_PER_TOKEN.
-    setting = value.isdecimal() and len(value) <= 3
-    return bool((_SECRET.search(name) and not setting) or _SECRET_VALUE.search(value))
+def _named_as_secret(name: str, value: str) -> bool:
+    setting = _SWITCH.fullmatch(value) or (value.isdecimal() and _QUANTITY.search(name))
+    return bool(_SECRET_NAME.search(name) and not _NOT_SECRET_NAME.match(name) and not setting)

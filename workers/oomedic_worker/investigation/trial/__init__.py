@@ -1,6 +1,7 @@
 """Runs a repository's code: its set-up, the collection of a test, and one trial."""
 
 import shlex
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,15 +12,28 @@ from oomedic.records.trial import Observation
 from oomedic_worker.investigation.meters import Meter
 from oomedic_worker.investigation.meters.journals import read_journals
 from oomedic_worker.investigation.processes import Cancelled
+from oomedic_worker.investigation.processes.environment import known_secrets
 from oomedic_worker.investigation.processes.orphans import end_orphans
 from oomedic_worker.investigation.runner import Runner
+from oomedic_worker.investigation.trial.isolation import Exposed
 from oomedic_worker.investigation.trial.items import read_session
-from oomedic_worker.investigation.trial.launch import Launch, fill_platform, scratch_folder
-from oomedic_worker.investigation.trial.log import copy_bounded, last_words
+from oomedic_worker.investigation.trial.launch import Launch, scratch_folder
+from oomedic_worker.investigation.trial.log import excerpt, last_words
 from oomedic_worker.investigation.trial.observe import observe
 from oomedic_worker.investigation.trial.outcome import describe, why_not_run
 
-__all__ = ["Cancelled", "SetupError", "collect", "end_orphans", "run_setup", "run_trial"]
+__all__ = [
+    "Cancelled",
+    "Exposed",
+    "SetupError",
+    "collect",
+    "end_orphans",
+    "run_setup",
+    "run_trial",
+    "why_exposed",
+]
+
+_CHECK_SECONDS = 120
 
 
 class SetupError(OomedicError):
@@ -43,9 +57,9 @@ def run_trial(
     folder.mkdir(parents=True, exist_ok=True)
     with scratch_folder(checkout) as scratch:
         launch = Launch(checkout, scratch, config, runner, platform, meter, cancelled)
-        started, watch = time.time(), meter.watch()
+        started, watch = time.time(), meter.watch(scratch, cancelled)
         ending = launch.pytest(tests, deadline_seconds, watch=watch.sample)
-        return observe(launch, tests[-1], ending, watch, started, folder)
+        return observe(launch, tests, ending, watch, started, folder)
 
 
 def collect(
@@ -70,7 +84,7 @@ def collect(
                 return [found for found, selected in session.collected.items() if selected]
             if not skipped and "not found" in last_words(launch.output):
                 raise InputError(f"pytest finds no test {test} in {config.tests.root}")
-        raise InputError(why_not_run(session, ending, launch.output, test))
+        raise InputError(launch.mask(why_not_run(session, ending, launch.output, test)))
 
 
 def run_setup(
@@ -89,10 +103,28 @@ def run_setup(
         with scratch_folder(checkout) as scratch, log.open("ab") as kept:
             launch = Launch(checkout, scratch, config, runner, platform, cancelled=cancelled)
             minutes = config.tests.setup_timeout_minutes
-            status = launch.run(fill_platform(command, platform), checkout, minutes * 60).status
+            status = launch.set_up(command, minutes * 60).status
             launch.output.touch()
-            copy_bounded(launch.output, kept)
+            kept.write(excerpt(launch.output, known_secrets(runner)))
             if status != 0:
                 how = f"took over {minutes:g} minutes" if status is None else describe(status)
                 words = last_words(launch.output)
-                raise SetupError(f"the set-up command `{shlex.join(command)}` {how}: {words}")
+                fault = f"the set-up command `{shlex.join(command)}` {how}: {words}"
+                raise SetupError(launch.mask(fault))
+
+
+def why_exposed(runner: Runner) -> str | None:
+    """Returns why this runner cannot hide its secrets from a trial, or None if it can."""
+    for wrapper in dict.fromkeys([(), runner.wrapper]):
+        strict = runner.model_copy(update={"hide_secrets": "always", "wrapper": wrapper})
+        with tempfile.TemporaryDirectory() as folder, scratch_folder(Path(folder)) as scratch:
+            try:
+                Launch(Path(folder), scratch, Config(), strict, None).set_up(
+                    ["true"], _CHECK_SECONDS
+                )
+            except Exposed as error:
+                reason = str(error)
+            else:
+                # A wrapper that cannot run here, outside any job, is checked at each trial.
+                return None
+    return reason

@@ -14,19 +14,22 @@ from pathlib import Path
 
 import oomedic_probe
 from oomedic.config import Config
+from oomedic.engines import trial_environment
 from oomedic.errors import InputError
 from oomedic.records.nodeid import NodeId
-from oomedic_probe import layout
+from oomedic.redaction import mask_secrets
+from oomedic_probe import installs, layout
+from oomedic_worker.investigation.folders import remove_folder
 from oomedic_worker.investigation.meters import Meter
 from oomedic_worker.investigation.meters.stacks import SCRATCH_PREFIX
 from oomedic_worker.investigation.processes import Ending, run_supervised
-from oomedic_worker.investigation.processes.environment import clean_environment, passed_secrets
+from oomedic_worker.investigation.processes.environment import clean_environment, known_secrets
 from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.investigation.trial.checkout_code import importable_names, remove_stale_bytecode
-from oomedic_worker.investigation.trial.log import mask_in_place
+from oomedic_worker.investigation.trial.isolation import isolated
 
-# Longer than two of the GPU meter's samples.
-_PAUSE_SECONDS = 0.15
+# In the checkout: what its set-up has installed.
+_INSTALLS = ".installed-by-oomedic"
 
 
 @contextlib.contextmanager
@@ -37,11 +40,15 @@ def scratch_folder(checkout: Path) -> Iterator[Path]:
         (scratch / ".gitignore").write_text("*\n")
         yield scratch
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_folder(scratch)
 
 
 def fill_platform(command: Sequence[str], platform: str | None) -> list[str]:
     return [word.replace("{platform}", platform or "") for word in command]
+
+
+def _put_first(name: str, folder: Path) -> str:
+    return f'export {name}={shlex.quote(str(folder))}"${{{name}:+:${name}}}"'
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,9 @@ class Launch:
     def output(self) -> Path:
         return self.scratch / "output"
 
+    def mask(self, text: str) -> str:
+        return mask_secrets(text, known_secrets(self.runner))
+
     def pytest(
         self,
         tests: Sequence[str],
@@ -71,25 +81,31 @@ class Launch:
             raise InputError(f"tests.root is {self.config.tests.root!r}, and that is no folder")
         ids = [str(NodeId.parse(test)) for test in tests]
         remove_stale_bytecode(self.checkout)
-        self._install_probe(ids)
+        self._give_orders(ids)
         variables = {
             layout.VARIABLE: str(self.scratch),
             "PYTHONUNBUFFERED": "1",
-            # TensorRT-LLM prints its memory at this level, and is quieter by default.
-            "TLLM_LOG_LEVEL": "INFO",
+            **trial_environment(),
         }
         command = fill_platform(self.config.tests.command, self.platform)
-        lines = [
-            f'export PYTHONPATH={shlex.quote(str(self.scratch))}"${{PYTHONPATH:+:$PYTHONPATH}}"',
-            f'export PYTEST_PLUGINS={layout.PLUGIN}"${{PYTEST_PLUGINS:+,$PYTEST_PLUGINS}}"',
-        ]
+        lines = [f'export PYTEST_PLUGINS={layout.PLUGIN}"${{PYTEST_PLUGINS:+,$PYTEST_PLUGINS}}"']
         if limit := self.runner.memory_limit_bytes:
             # The shell counts in KiB. The probe lowers the limit to the very byte.
             lines.append(f"ulimit -S -d {-(-limit // 1024)}")
         words = [*command, *flags, *dict.fromkeys(ids)]
-        return self.run(words, folder, seconds, variables=variables, lines=lines, watch=watch)
+        return self._run(words, folder, seconds, variables=variables, lines=lines, watch=watch)
 
-    def run(
+    def set_up(self, command: Sequence[str], seconds: float) -> Ending:
+        self._installs.mkdir(exist_ok=True)
+        (self._installs / ".gitignore").write_text("*\n")
+        words = fill_platform(command, self.platform)
+        return self._run(words, self.checkout, seconds, installing=True)
+
+    @property
+    def _installs(self) -> Path:
+        return self.checkout / _INSTALLS
+
+    def _run(
         self,
         command: Sequence[str],
         folder: Path,
@@ -97,45 +113,49 @@ class Launch:
         *,
         variables: dict[str, str] | None = None,
         lines: Sequence[str] = (),
+        installing: bool = False,
         watch: Callable[[int], None] | None = None,
     ) -> Ending:
         """A script carries the folder and our variables, which a wrapper would not pass on."""
-        exported = {**(variables or {}), **self.config.tests.env}
-        script = self.scratch / "run.sh"
+        # As a copy: the folder that it comes from holds the worker's other packages too.
+        source = Path(oomedic_probe.__file__).parent
+        shutil.copytree(source, self.scratch / source.name)
+        shutil.copy(source / "sitecustomize.py", self.scratch)
+        own = {name: self._fill(value) for name, value in self.config.tests.env.items()}
         text = [
             f"cd {shlex.quote(str(folder))} || exit",
             *(
-                f"export {name}={shlex.quote(self._fill(value))}"
-                for name, value in exported.items()
+                f"export {name}={shlex.quote(value)}"
+                for name, value in ((variables or {}) | own).items()
             ),
+            _put_first("PYTHONPATH", self.scratch),
             *lines,
-            f"exec {shlex.join(command)}",
         ]
-        script.write_bytes(os.fsencode("\n".join(text) + "\n"))
-        environment = clean_environment(self.runner.pass_env)
+        layers = self._installs if self._installs.is_dir() else None
+        if layers:
+            text.append(f"export {installs.FOLDER}={shlex.quote(str(layers))}")
+            text.append(_put_first("PATH", layers / "bin"))
+        script = self.scratch / "run.sh"
+        script.write_bytes(os.fsencode("\n".join([*text, f"exec {shlex.join(command)}\n"])))
+        environment = clean_environment(self.runner)
         if self.meter:
             environment |= self.meter.environment
         elif self.runner.devices:
             # Collecting and building may start CUDA too, and must keep off other workers' cards.
             environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.runner.devices)
-        ending = run_supervised(
-            [*map(self._fill, self.runner.wrapper), "/bin/sh", str(script)],
-            folder=folder,
-            environment=environment,
-            output=self.output,
-            seconds=seconds,
-            scratch=self.scratch,
-            cancelled=self.cancelled,
-            watch=watch,
-        )
-        # Before anything quotes it: the service, which publishes, does not know these secrets.
-        if secrets := passed_secrets(self.runner.pass_env):
-            mask_in_place(self.output, secrets)
-            for suffix in (layout.JOURNAL, layout.OUTPUT):
-                for path in self.scratch.glob(f"{layout.PROCESSES}/*{suffix}"):
-                    mask_in_place(path, secrets)
-        return ending
+        words = [*command, *own.values()]
+        with isolated(script, self.runner, words, layers, installing=installing) as entrance:
+            return run_supervised(
+                [*map(self._fill, self.runner.wrapper), "/bin/sh", str(entrance)],
+                folder=folder,
+                environment=environment,
+                output=self.output,
+                seconds=seconds,
+                scratch=self.scratch,
+                cancelled=self.cancelled,
+                watch=watch,
+            )
 
     def _fill(self, word: str) -> str:
         if self.meter:
@@ -145,18 +165,15 @@ class Launch:
         word = word.replace("{checkout}", str(self.checkout))
         return fill_platform([word.replace("{devices}", devices or "all")], self.platform)[0]
 
-    def _install_probe(self, tests: Sequence[str]) -> None:
-        """As a copy: the folder that it comes from holds the worker's other packages too."""
-        source = Path(oomedic_probe.__file__).parent
-        shutil.copytree(source, self.scratch / source.name)
-        shutil.copy(source / "sitecustomize.py", self.scratch)
+    def _give_orders(self, tests: Sequence[str]) -> None:
         (self.scratch / layout.PROCESSES).mkdir()
         memray = importlib.util.find_spec("memray")
         orders = {
             "meter": self.meter and self.meter.name,
             "limit": self.runner.memory_limit_bytes,
             "stacks": self.config.tests.stacks,
-            "pause": _PAUSE_SECONDS if self.meter and self.meter.name == "gpu" else 0,
+            "pause": 0,
+            **(self.meter.orders if self.meter else {}),
             "wrapped": bool(self.runner.wrapper),
             "built": bool(self.runner.setup or self.config.tests.setup),
             "tests": tests,

@@ -1,13 +1,10 @@
 """A trial's output: cut by item for reading, and bounded for keeping."""
 
-import mmap
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
-from oomedic.redaction import MASK
+from oomedic.redaction import mask_secrets
 from oomedic.sizes import MIB, format_size
 from oomedic_probe import layout
 from oomedic_worker.investigation.meters.journals import Journal
@@ -69,48 +66,34 @@ class Log:
             start += len(line)
         return start
 
-    def keep(self, destination: Path) -> None:
+    def keep(self, destination: Path, secrets: Sequence[str]) -> None:
         with destination.open("wb") as kept:
-            copy_bounded(self._path, kept)
+            kept.write(excerpt(self._path, secrets))
             for journal, output in self._children:
                 if kept.tell() < 2 * (_HEAD_BYTES + _TAIL_BYTES):
                     heading = f"\n[oomedic] output that process {journal.pid} sent elsewhere\n"
-                    kept.write(heading.encode())
-                    copy_bounded(output, kept, share=8)
+                    kept.write(heading.encode() + excerpt(output, secrets, share=8))
 
 
-def mask_in_place(path: Path, secrets: Sequence[bytes]) -> None:
-    """Keeps the file's length and time, by which its parts are matched to tests."""
-    # An empty file cannot be mapped, and a container may have made it as another user.
-    with suppress(OSError, ValueError):
-        before = path.stat()
-        with (
-            os.fdopen(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file,
-            mmap.mmap(file.fileno(), 0) as text,
-        ):
-            for secret in (secret for secret in secrets if len(secret) >= len(MASK)):
-                at = -1
-                while (at := text.find(secret, at + 1)) >= 0:
-                    text[at : at + len(secret)] = MASK.encode().ljust(len(secret), b"*")
-        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-
-def copy_bounded(source: Path, destination: BinaryIO, share: int = 1) -> None:
+def excerpt(source: Path, secrets: Sequence[str], share: int = 1) -> bytes:
+    """Returns the start and the end of an output, masked. Only this leaves the scratch folder."""
     head, tail = _HEAD_BYTES // share, _TAIL_BYTES // share
     with source.open("rb") as file:
-        left_out = source.stat().st_size - head - tail
-        destination.write(file.read(head))
-        if left_out > 0:
-            destination.write(f"\n[oomedic] {format_size(left_out)} left out\n".encode())
+        content = file.read(head)
+        if (left_out := source.stat().st_size - head - tail) > 0:
+            content += f"\n[oomedic] {format_size(left_out)} left out\n".encode()
             file.seek(-tail, os.SEEK_END)
-        destination.write(file.read(tail))
+        content += file.read(tail)
+    text = mask_secrets(content.decode(errors="surrogateescape"), secrets)
+    return text.encode(errors="surrogateescape")
 
 
 def last_words(path: Path, count: int = 3) -> str:
     """The lines that say why a command failed: the last errors, or else the last of all."""
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - 8192, 0))
-        lines = [line.strip() for line in file.read().decode(errors="replace").splitlines()]
+        text = mask_secrets(file.read().decode(errors="replace"))
+    lines = [line.strip() for line in text.splitlines()]
     lines = [line for line in lines if line and not line.startswith(("[oomedic]", "==="))]
     errors = [line for line in lines if "error" in line.lower()]
     return " ".join((errors or lines)[-count:])[-600:] or "it printed nothing"

@@ -1,17 +1,22 @@
 """Puts a finished pytest's journals, output and measurements together."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
+from oomedic.config import Config
+from oomedic.logs.finding import Finding
 from oomedic.memory.engine import EngineReport
 from oomedic.memory.engine_lines import read_engine_lines
 from oomedic.memory.record import MemoryRecord
 from oomedic.records.trial import CaseRun, Observation
+from oomedic.redaction import mask_secrets
 from oomedic.sizes import MIB, format_size
 from oomedic_worker.investigation.meters.journals import Entry, Journal, read_journals
 from oomedic_worker.investigation.meters.meter import Reading, Run, Watch
 from oomedic_worker.investigation.processes import Ending
+from oomedic_worker.investigation.processes.environment import known_secrets
 from oomedic_worker.investigation.trial.items import Item, read_session
 from oomedic_worker.investigation.trial.launch import Launch
 from oomedic_worker.investigation.trial.log import Log
@@ -24,19 +29,20 @@ _MOST_LIMITS = 10
 
 
 def observe(
-    launch: Launch, test: str, ending: Ending, watch: Watch, started: float, folder: Path
+    launch: Launch, tests: Sequence[str], ending: Ending, watch: Watch, started: float, folder: Path
 ) -> Observation:
     journals = read_journals(launch.scratch)
     session = read_session(journals)
     items = session.items if session else []
     log = Log(launch.output, journals)
-    log.keep(folder / _LOG_FILE)
+    log.keep(folder / _LOG_FILE, known_secrets(launch.runner))
     judge = Judge(launch.config, log, ending)
     outcomes = [(item, judge.item(item)) for item in items]
     judged = judge.trial(
-        session, [outcome for item, outcome in outcomes if item.judged], launch.output, test
+        session, [outcome for item, outcome in outcomes if item.judged], launch.output, tests[-1]
     )
     own = [item for item in items if item.judged]
+    engine_at = partial(_engine, log, launch.config, own)
     reading = watch.read(
         Run(
             checkout=launch.checkout,
@@ -46,9 +52,14 @@ def observe(
             since=own[0].started["time"] if own and not items[0].judged else -math.inf,
             active=(own[0].started["time"], own[-1].called) if own else (0, 0),
             out_of_memory=judged.outcome == "oom",
+            engine_at=engine_at,
+            pool=launch.config.pool,
         )
     )
-    memory = _complete(reading, journals, _engine(log, own, reading), judged) if reading else None
+    memory = None
+    if reading:
+        memory = _complete(reading, journals, engine_at(reading.peak_time), judged)
+        memory = memory.model_copy(update={"limits": tuple(map(launch.mask, memory.limits))})
     if memory and own and not own[-1].done and judged.outcome == "failed":
         judged = _crash_at_the_limit(judged, memory)
         outcomes[-1] = (own[-1], judged)
@@ -57,23 +68,38 @@ def observe(
         files["snapshot"] = reading.snapshot.name
     return Observation(
         outcome=judged.outcome,
-        reason=judged.reason,
+        reason=launch.mask(judged.reason),
         seconds=round(ending.seconds, 3),
         cases=tuple(
             CaseRun(
-                test=item.test,
+                test=_masked_id(item.test, tests, launch),
                 outcome=outcome.outcome,
                 before_bytes=_used(item.started, watch),
                 after_bytes=_used(item.done, watch),
                 peak_bytes=_peak(item, memory, started) if len(own) > 1 else None,
-                pool_bytes=_engine_of(log, item).pool_bytes if len(own) > 1 else None,
+                pool_bytes=_engine_in(log.lines(item), launch.config).pool_bytes
+                if len(own) > 1
+                else None,
             )
             for item, outcome in outcomes
         ),
-        finding=judged.finding,
+        finding=judged.finding and _masked_finding(judged.finding, tests, launch),
         memory=memory,
+        held_skips=tuple(sorted({e["key"] for each in journals for e in each.all("held_skip")})),
         files=files,
     )
+
+
+def _masked_id(test: str, asked: Sequence[str], launch: Launch) -> str:
+    """A parameter may be a variable's value. An id that only looks like a secret stays usable."""
+    masked = launch.mask(test)
+    return test if test in asked or masked == mask_secrets(test) else masked
+
+
+def _masked_finding(finding: Finding, asked: Sequence[str], launch: Launch) -> Finding:
+    test = finding.test and _masked_id(finding.test, asked, launch)
+    message, excerpt = launch.mask(finding.message), launch.mask(finding.excerpt)
+    return finding.model_copy(update={"test": test, "message": message, "excerpt": excerpt})
 
 
 def _used(entry: Entry | None, watch: Watch) -> int | None:
@@ -94,17 +120,16 @@ def _crash_at_the_limit(judged: Judged, memory: MemoryRecord) -> Judged:
     return Judged("oom", f"{judged.reason}, {format_size(memory.headroom_bytes)} from the limit")
 
 
-def _engine(log: Log, items: Sequence[Item], reading: Reading) -> EngineReport:
-    """The engine that was alive at the peak: the item's own, or else a shared fixture's."""
-    begun = [item for item in items if item.started["time"] <= reading.peak_time]
+def _engine(log: Log, config: Config, items: Sequence[Item], moment: float) -> EngineReport:
+    """The engine that was alive then: the item's own, or else a shared fixture's."""
+    begun = [item for item in items if item.started["time"] <= moment]
     item = begun[-1] if begun else next(iter(items), None)
-    report = _engine_of(log, item)
-    return _engine_of(log, item, earlier=True) if report == EngineReport() else report
+    report = _engine_in(log.lines(item), config)
+    return _engine_in(log.lines(item, earlier=True), config) if report == EngineReport() else report
 
 
-def _engine_of(log: Log, item: Item | None, *, earlier: bool = False) -> EngineReport:
-    lines = log.lines(item, earlier=earlier)
-    return read_engine_lines(line.decode(errors="replace") for line in lines)
+def _engine_in(lines: Iterable[bytes], config: Config) -> EngineReport:
+    return read_engine_lines((line.decode(errors="replace") for line in lines), config.pool)
 
 
 def _complete(
@@ -122,7 +147,8 @@ def _complete(
         *(entry["sentence"] for each in journals for entry in each.all("limit")),
     ]
     refused = judged.finding if judged.outcome == "oom" else None
-    stated = refused.model_dump(include={"requested_bytes", "stranded_bytes"}) if refused else {}
+    figures = {"requested_bytes", "stranded_bytes", "free_bytes"}
+    stated = refused.model_dump(include=figures) if refused else {}
     return record.model_copy(
         update={
             **{name: size for name, size in stated.items() if getattr(record, name) is None},
