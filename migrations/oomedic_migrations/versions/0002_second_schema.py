@@ -1,12 +1,45 @@
 """Adds columns only, so every row of the first schema stays as it is."""
 
+import json
+
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0002"
 down_revision = "0001"
 
+# Each with its key in a delivery's body, and its length.
+_JOB_COLUMNS = {"job_name": ("name", 255), "commit": ("commit", 255), "job_url": ("url", 2000)}
+
 
 def upgrade() -> None:
     op.add_column("runners", sa.Column("refusal", sa.Text, nullable=False, server_default=""))
     op.add_column("investigations", sa.Column("seal_key", sa.Text))
+    for name in _JOB_COLUMNS:
+        op.add_column("deliveries", sa.Column(name, sa.Text))
+    _name_the_jobs()
+
+
+def _name_the_jobs() -> None:
+    """Copies them out of the stored deliveries, so that old jobs can be found too."""
+    deliveries = sa.table("deliveries", *map(sa.column, ("id", "body", *_JOB_COLUMNS)))
+    database, last = op.get_bind(), 0
+    batch = sa.select(deliveries.c.id, deliveries.c.body).order_by(deliveries.c.id).limit(200)
+    while rows := database.execute(batch.where(deliveries.c.id > last)).all():
+        for last, body in rows:
+            if job := _failed_job(bytes(body)):
+                database.execute(deliveries.update().where(deliveries.c.id == last).values(job))
+
+
+def _failed_job(body: bytes) -> dict[str, str]:
+    try:
+        event = json.loads(body)
+    except ValueError:
+        return {}
+    if not isinstance(event, dict) or event.get("kind") != "failed_job":
+        return {}
+    return {
+        column: event[key].replace("\0", "").encode(errors="replace")[:size].decode(errors="ignore")
+        for column, (key, size) in _JOB_COLUMNS.items()
+        if event.get(key)
+    }

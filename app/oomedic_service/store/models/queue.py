@@ -38,6 +38,10 @@ class Delivery(Table):
     decision: Mapped[str | None] = mapped_column(Word)
     # The job or comment that it is about, which several deliveries may share.
     subject: Mapped[str | None] = mapped_column(Key, index=True)
+    # Of a failed job, so that its owner can find it.
+    job_name: Mapped[str | None] = mapped_column(Word)
+    commit: Mapped[str | None] = mapped_column(Word)
+    job_url: Mapped[str | None] = mapped_column(Key)
 
 
 class WorkState(StrEnum):
