@@ -1,5 +1,6 @@
 """`oomedic investigate`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,8 @@ from oomedic.records.job import Job
 from oomedic.records.model import explain
 from oomedic_cli import local
 from oomedic_cli.output import JsonFlag, RepoOption
+from oomedic_cli.sealed_run import sealed_run
+from oomedic_worker.tasks.actions.sealing import Recipient
 
 
 def command(
@@ -18,7 +21,7 @@ def command(
         str, typer.Option(metavar="JSON", envvar="OOMEDIC_JOB", help="The job that was sent.")
     ],
     repo: RepoOption = Path(),
-    out: local.OutOption = local.DEFAULT_OUT,
+    out: local.OutOption = None,
     memory_limit: local.MemoryLimit = None,
     devices: local.Devices = None,
     wrapper: local.Wrapper = "",
@@ -29,7 +32,11 @@ def command(
     """Carry out a job from the service. The GitHub Actions runner workflow calls this."""
     try:
         parsed = Job.model_validate_json(job)
+        key = Recipient.model_validate_json(job).seal_for
     except ValidationError as error:
         raise InputError(f"--job is not a job: {explain(error)}") from None
     runner = local.local_runner(memory_limit, devices, wrapper, setup, pass_env)
-    local.run_locally(parsed, repo, out, runner, as_json)
+    if key and out is None:
+        raise InputError("this job's result is to be sealed, so give --out the folder to upload")
+    with sealed_run(out, key) if key and out else nullcontext(out) as folder:
+        local.run_locally(parsed, repo, folder, runner, as_json)

@@ -85,7 +85,7 @@ def test_act_runs_a_dispatched_investigation_through_to_its_pull_request(watch, 
     run = watch.repo.runs[-1]
 
     status, files = act(tmp_path, watch.hub, run.inputs, OOMEDIC_FLAGS="--memory-limit 4GiB")
-    assert status == 0
+    assert status == 0 and sorted(files) == ["result.sealed", "runner.log"]
     watch.repo.finish_run(run, artifacts={ARTIFACT_NAME: zipped(files)})
     watch.settle(skip_waits=2)
 

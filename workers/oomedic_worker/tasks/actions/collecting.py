@@ -20,7 +20,7 @@ from oomedic_service.store.evidence import store_folder
 from oomedic_service.store.models import Investigation
 from oomedic_service.store.results import store_result
 from oomedic_worker.investigation.checkout import checked_out
-from oomedic_worker.tasks.actions.unpacking import RUNNER_LOG, unpack
+from oomedic_worker.tasks.actions.unpacking import RUNNER_LOG, open_artifact
 from oomedic_worker.tasks.actions.vetting import vetted
 from oomedic_worker.tasks.mirror import mirror
 
@@ -35,7 +35,7 @@ def collect(context: Context, claim: Claim, repo: Repo, row: Investigation, run:
         archive, folder = Path(scratch, "result.zip"), Path(scratch, "result")
         try:
             _download(repo, artifact, archive)
-            unpack(archive, folder)
+            open_artifact(archive, row.seal_key, folder)
         except InputError as error:
             raise InputError(f"the artifact of {run.html_url} is refused: {error}") from None
         if not (folder / RESULT_FILE).exists():

@@ -5,6 +5,8 @@ import math
 from contextlib import suppress
 from datetime import timedelta
 
+from pydantic_core import to_json
+
 from oomedic.config import Config
 from oomedic.errors import InputError
 from oomedic.records.job import Job
@@ -15,6 +17,7 @@ from oomedic_service.github.workflow import WORKFLOW_FILE, WORKFLOW_PATH
 from oomedic_service.queue.work import Claim, Later
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Investigation
+from oomedic_worker.tasks.actions.sealing import new_key, recipient_of
 
 # How long a run may take to be listed: after GitHub accepted the dispatch, and after no answer.
 _ACCEPTED_SECONDS = 600
@@ -73,9 +76,12 @@ def start_run(context: Context, claim: Claim, repo: Repo, row: Investigation) ->
         if row.dispatch_accepted or waited < _UNANSWERED_SECONDS:
             raise Later(max(waited / 2, 2), "looking for the dispatched run")
     with claim.transaction() as session:
-        session.get_one(Investigation, row.id).dispatched_at = now()
+        stored = session.get_one(Investigation, row.id)
+        # A repeated dispatch keeps the key, since the service may follow either run.
+        stored.seal_key = key = stored.seal_key or new_key()
+        stored.dispatched_at = now()
     try:
-        run_id = repo.dispatch(WORKFLOW_FILE, row.repository.default_branch, _inputs(row))
+        run_id = repo.dispatch(WORKFLOW_FILE, row.repository.default_branch, _inputs(row, key))
     except Refused as error:
         raise InputError(_refusal(error, row)) from None
     if run_id is None:
@@ -85,7 +91,7 @@ def start_run(context: Context, claim: Claim, repo: Repo, row: Investigation) ->
     return run_id
 
 
-def _inputs(row: Investigation) -> dict[str, str]:
+def _inputs(row: Investigation, seal_key: str) -> dict[str, str]:
     job = Job.model_validate(row.job)
     # Without its defaults, a runner with an older release can read the config.
     while len(text := job.model_dump_json(exclude_defaults=True)) > _JOB_CHARACTERS:
@@ -93,6 +99,8 @@ def _inputs(row: Investigation) -> dict[str, str]:
             raise InputError(f"the job has {len(text)} characters, too many for a workflow's input")
         # The tests that ran last are the likeliest to have left something behind.
         job = job.model_copy(update={"after": job.after[math.ceil(len(job.after) / 4) :]})
+    # Within the job, so that a workflow which is already committed needs no further input.
+    text = to_json(json.loads(text) | recipient_of(seal_key).model_dump()).decode()
     labels, minutes = json.dumps(labels_of(row)), str(minutes_of(row))
     return {"key": key_of(row), "labels": labels, "minutes": minutes, "job": text}
 

@@ -10,11 +10,12 @@ from pathlib import Path
 from oomedic.errors import InputError
 from oomedic.records.result import PATCH_FILE, RESULT_FILE
 from oomedic.sizes import MIB
+from oomedic_worker.tasks.actions.sealing import SEALED_FILE, unseal
 
 RUNNER_LOG = "runner.log"
 # Only these names are written, so no name can lead out of the folder. Reports are made again from
 # the result, and a pickle from a runner is never passed on.
-_ESSENTIAL_BYTES = {RESULT_FILE: 32 * MIB, PATCH_FILE: 4 * MIB}
+_ESSENTIAL_BYTES = {RESULT_FILE: 32 * MIB, PATCH_FILE: 4 * MIB, SEALED_FILE: 512 * MIB}
 _LOG = re.compile(r"runner\.log|setup-[0-9a-f]{10}\.txt|trials/\d{2,4}/log\.txt", re.ASCII)
 _LOGS_BYTES = 512 * MIB
 _DIRECTORY_BYTES = 4 * MIB
@@ -29,6 +30,20 @@ class _SmallReads(io.FileIO):
         if size is not None and size > _DIRECTORY_BYTES:
             raise InputError("it lists too many files")
         return super().read(size)
+
+
+def is_wanted(name: str) -> bool:
+    return name in _ESSENTIAL_BYTES or bool(_LOG.fullmatch(name))
+
+
+def open_artifact(archive: Path, key: str | None, folder: Path) -> None:
+    """An artifact is not sealed if the workflow failed early, or ran an older oomedic."""
+    unpack(archive, folder)
+    if key and (folder / SEALED_FILE).exists():
+        unseal(folder / SEALED_FILE, key, archive)
+        shutil.rmtree(folder)
+        unpack(archive, folder)
+    (folder / SEALED_FILE).unlink(missing_ok=True)
 
 
 def unpack(archive: Path, folder: Path) -> None:
