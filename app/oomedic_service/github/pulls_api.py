@@ -1,6 +1,7 @@
 """A repository's pull requests, issues and comments."""
 
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import quote
 
 from oomedic_service.github.endpoint import Endpoint
@@ -33,8 +34,9 @@ class PullsApi(Endpoint):
             self._write("POST", "pulls", head=head, base=base, title=title, body=body, draft=draft)
         )
 
-    def edit_pull(self, number: int, title: str, body: str) -> Pull:
-        return Pull.model_validate(self._write("PATCH", f"pulls/{number}", title=title, body=body))
+    def edit_pull(self, number: int, **changes: str) -> Pull:
+        """Changes only what is given: the `title`, the `body`."""
+        return Pull.model_validate(self._write("PATCH", f"pulls/{number}", **changes))
 
     def set_draft(self, pull: Pull, draft: bool) -> bool:
         """Whether it worked. Only GraphQL can do this, and it reports errors with a 200."""
@@ -73,8 +75,8 @@ class PullsApi(Endpoint):
         issue = self._write("POST", "issues", title=title, body=body, labels=list(labels))
         return Issue.model_validate(issue)
 
-    def edit_issue(self, number: int, title: str, body: str) -> None:
-        self._write("PATCH", f"issues/{number}", title=title, body=body)
+    def has_comment(self, number: int, marker: str) -> bool:
+        return self._own_comment(number, marker) is not None
 
     def comment(self, number: int, marker: str, body: str) -> str:
         """Says this once, however often it is called, and returns the comment's link.
@@ -83,11 +85,17 @@ class PullsApi(Endpoint):
         for ours, though it quotes the marker.
         """
         text = marked(body, marker)
+        comment = self._own_comment(number, marker)
+        if comment is None:
+            comment = self._write("POST", f"issues/{number}/comments", body=text)
+        elif comment["body"] != text:
+            self._write("PATCH", f"issues/comments/{comment['id']}", body=text)
+        return str(comment["html_url"])
+
+    def _own_comment(self, number: int, marker: str) -> Any:
         login = self._identity().login.lower()
         for comment in self._pages(f"issues/{number}/comments"):
             ours = (comment["user"] or {}).get("login", "").lower() == login
             if ours and is_marked(comment.get("body"), marker):
-                if comment["body"] != text:
-                    self._write("PATCH", f"issues/comments/{comment['id']}", body=text)
-                return str(comment["html_url"])
-        return str(self._write("POST", f"issues/{number}/comments", body=text)["html_url"])
+                return comment
+        return None

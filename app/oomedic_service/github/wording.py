@@ -21,12 +21,6 @@ def is_marked(body: str | None, marker: str) -> bool:
     return _hidden(marker) in (body or "").splitlines()
 
 
-def after_marker(body: str, marker: str) -> str | None:
-    """What follows our own part of a body: the template, and what people have added."""
-    parts = re.split(rf"(?m)^{re.escape(_hidden(marker))}\r?$", body)
-    return parts[-1] if len(parts) > 1 else None
-
-
 def clip(markdown: str, limit: int) -> str:
     """Cuts at a line's end and closes the code block there, so that log text stays text."""
     if units(markdown) <= limit:

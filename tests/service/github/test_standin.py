@@ -53,8 +53,8 @@ def test_refs_only_move_forward_and_pull_requests_are_not_doubled(repo, hosted):
         "already exists": lambda: repo.create_branch("topic", new),
         "not a fast forward": lambda: repo.advance_branch("topic", old),
         "A pull request already exists": lambda: repo.create_pull("topic", "main", "T", "", False),
-        "title is too long": lambda: repo.edit_pull(1, "x" * 257, ""),
-        "body is too long": lambda: repo.edit_pull(1, "Title", "x" * 65_537),
+        "title is too long": lambda: repo.edit_pull(1, title="x" * 257),
+        "body is too long": lambda: repo.edit_pull(1, body="x" * 65_537),
     }.items():
         with pytest.raises(Refused, match=words) as refusal:
             call()

@@ -232,7 +232,8 @@ def test_a_failure_on_a_branch_is_answered_there(watch):
 
 def test_a_verification_and_a_failed_one_are_answered(watch):
     pull = watch.propose()
-    for verdict, words in (("real_fix", "## A real fix"), (None, "the disk is full")):
+    for verdict, words in (("real_fix", "## A real fix"), (None, "could not investigate")):
         watch.say(pull.number, f"/oomedic verify {GREEDY_TEST}")
         watch.end(verdict)
         assert words in watch.replies(pull.number)[-1]
+    assert "the disk is full" not in watch.replies(pull.number)[-1]

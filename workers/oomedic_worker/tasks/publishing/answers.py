@@ -3,14 +3,15 @@
 from sqlalchemy import select
 
 from oomedic.records.result import Result, Verification
-from oomedic.report import code, escape, redact, render_markdown, render_verification
+from oomedic.report import code, render_markdown, render_verification
 from oomedic_service.context import Context
 from oomedic_service.queue.work import Claim
 from oomedic_service.repositories import dry_run
 from oomedic_service.store.models import Failure, Investigation
 from oomedic_service.store.results import load_result
+from oomedic_worker.tasks.publishing.allow_list import publishable
 from oomedic_worker.tasks.publishing.case import marker_of
-from oomedic_worker.tasks.publishing.reporting import plain_links, public, with_evidence
+from oomedic_worker.tasks.publishing.reporting import plain_links, where_the_rest_is, with_evidence
 
 _LIMIT = 58_000
 
@@ -25,13 +26,12 @@ def answer(context: Context, claim: Claim) -> None:
         job_url = session.scalar(failures.order_by(Failure.id.desc()).limit(1))
     context.github.pace()
     if result:
-        text = _report(context, row, row.pr_number, public(context, result), job_url)
+        result = publishable(result, context.settings.secrets())
+        text = _report(context, row, row.pr_number, result, job_url)
     else:
-        why = redact(row.error or "it ended without a result", context.settings.secrets())
-        text = (
-            f"oomedic could not investigate {code(row.job['test'])} at "
-            f"{code(row.job['commit'][:10])}: {escape(why)}"
-        )
+        test, commit = code(row.job["test"]), code(row.job["commit"][:10])
+        text = f"oomedic could not investigate {test} at {commit}.\n"
+    text += f"\n{where_the_rest_is(context, row)}"
     claim.check()
     context.github.repository(row.repository.full_name).comment(row.pr_number, marker_of(row), text)
 

@@ -7,9 +7,10 @@ from oomedic.records.result import CURES
 from oomedic.report import code, escape, headline
 from oomedic_service.bugs import ledger, lifecycle
 from oomedic_service.github import BRANCH_PREFIX, Refused
+from oomedic_service.github.description import around_own_part, digest, own_part
 from oomedic_service.github.manners import fill_template
 from oomedic_service.github.records import Pull
-from oomedic_service.github.wording import BODY_LIMIT, after_marker, clip, marked, slug, units
+from oomedic_service.github.wording import BODY_LIMIT, is_marked, marked, shorten, slug, units
 from oomedic_service.queue.work import Later
 from oomedic_service.store.models import BugState
 from oomedic_worker.tasks.publishing.branch import is_ours, push_patch
@@ -19,8 +20,8 @@ from oomedic_worker.tasks.publishing.reporting import Report
 
 log = logging.getLogger(__name__)
 
-# Ends our part of a body. What follows it is the repository's and its people's.
-_END = "end-of-report"
+# With less room than this beside people's words, the report is a comment.
+_LEAST_ROOM = 10_000
 _NO_DRAFTS = "Do not merge yet: "
 
 
@@ -57,7 +58,8 @@ def open_pull(case: Case, branch: str) -> None:
     report = Report(case, patch)
     report.link_evidence()
     push_patch(repo, branch, head, patch, commit_message(report), case.manners)
-    body = _body(case, report, patch, f"\n\n{_template(case, report, patch)}".rstrip())
+    template = f"\n\n{_template(case, report, patch)}".rstrip()
+    body = _description(case, report, patch, BODY_LIMIT - units(template)) + template
     base, draft = case.bug.repository.default_branch, not case.is_cure
     case.check()
     try:
@@ -76,7 +78,7 @@ def open_pull(case: Case, branch: str) -> None:
 def update_pull(case: Case, pull: Pull) -> None:
     """Brings an open pull request in line with these results, unless it already states them."""
     repo = case.repo
-    if after_marker(pull.body, case.marker) is not None:
+    if is_marked(pull.body, case.marker):
         _conclude(case, pull)
         return
     ours = pull.base_branch == case.bug.repository.default_branch and is_ours(repo, pull.head_sha)
@@ -94,12 +96,7 @@ def update_pull(case: Case, pull: Pull) -> None:
         was_our_draft = pull.draft and case.bug.pr_verdict not in CURES
         if case.is_cure and was_our_draft:
             repo.set_draft(pull, False)
-        if case.bug.pr_verdict not in (None, case.verdict):
-            news = f"The verdict has changed. {escape(headline(report.results[0]))}."
-            repo.comment(pull.number, case.marker, f"{news} The description has the new evidence.")
-        prefix = "" if case.is_cure or pull.draft else _NO_DRAFTS
-        body = _body(case, report, patch, after_marker(pull.body, _END) or "")
-        pull = repo.edit_pull(pull.number, report.title(prefix), body)
+        pull = _restate(case, report, patch, pull)
     else:
         why = (
             "A new investigation does not support the patch in this pull request."
@@ -110,6 +107,40 @@ def update_pull(case: Case, pull: Pull) -> None:
     # If the new patch was not pushed, a mitigation is still what a merge would bring in.
     kept = None if patch or case.bug.pr_verdict in CURES else case.bug.pr_verdict
     _conclude(case, pull, supported=case.proposes_patch, kept=kept)
+
+
+def states_results(case: Case, pull: Pull) -> bool:
+    return is_marked(pull.body, case.marker) or case.repo.has_comment(pull.number, case.marker)
+
+
+def _restate(case: Case, report: Report, patch: Patch, earlier: Pull) -> Pull:
+    """Replaces our own title and our own part of the description, and nothing of a person's."""
+    # Read anew, since a person may have written while the patch was made.
+    repo, pull = case.repo, case.repo.pull(earlier.number)
+    warning = "" if case.is_cure or pull.draft else _NO_DRAFTS
+    title = pull.title.replace(_NO_DRAFTS, "")
+    changes = {"title": shorten(warning + title)}
+    if is_marked(pull.body, _title_marker(title)) or _has_subject(case, earlier.head_sha, title):
+        changes["title"] = report.title(warning)
+    around = around_own_part(pull.body)
+    if around and (room := BODY_LIMIT - units("".join(around))) >= _LEAST_ROOM:
+        changes["body"] = _description(case, report, patch, room).join(around)
+        if case.bug.pr_verdict not in (None, case.verdict):
+            news = f"The verdict has changed. {escape(headline(report.results[0]))}."
+            repo.comment(pull.number, case.marker, f"{news} The description has the new evidence.")
+    else:
+        why = "This is the report on the patch as it is now. The description is left as it stands."
+        repo.comment(pull.number, case.marker, report.markdown(why))
+    return repo.edit_pull(pull.number, **changes)
+
+
+def _title_marker(title: str) -> str:
+    return f"title-{digest(title)}"
+
+
+def _has_subject(case: Case, sha: str, subject: str) -> bool:
+    commit = case.repo.commit(sha)
+    return commit is not None and commit.message.partition("\n")[0] == subject
 
 
 def note_closed(case: Case, pull: Pull) -> None:
@@ -136,7 +167,7 @@ def _template(case: Case, report: Report, patch: Patch) -> str:
     )
 
 
-def _body(case: Case, report: Report, patch: Patch, rest: str) -> str:
+def _description(case: Case, report: Report, patch: Patch, room: int) -> str:
     notes = []
     if any(each.result.commit != patch.tip for each in case.patched):
         notes.append(
@@ -145,9 +176,8 @@ def _body(case: Case, report: Report, patch: Patch, rest: str) -> str:
     link = ""
     if number := case.bug.issue_number:
         link = f"\n\nCloses #{number}." if case.is_cure else f"\n\n#{number} stays open."
-    rest = clip(rest, BODY_LIMIT // 2)
-    text = report.markdown(*notes, limit=BODY_LIMIT - units(rest) - 1000).rstrip() + link
-    return marked(marked(text, case.marker), _END) + rest
+    text = report.markdown(*notes, limit=room - 1000).rstrip() + link
+    return own_part(marked(marked(text, case.marker), _title_marker(report.title())))
 
 
 def _conclude(case: Case, pull: Pull, supported: bool = True, kept: str | None = None) -> None:

@@ -9,7 +9,6 @@ from oomedic_service.bugs import ledger, lifecycle
 from oomedic_service.context import Context
 from oomedic_service.github.records import Pull
 from oomedic_service.github.requests import request_refresh
-from oomedic_service.github.wording import is_marked
 from oomedic_service.queue.work import Claim, Later
 from oomedic_service.repositories import dry_run
 from oomedic_service.store.models import Bug, BugState, Repository
@@ -17,6 +16,7 @@ from oomedic_worker.tasks.publishing.branch import is_ours, push_patch
 from oomedic_worker.tasks.publishing.case import Case, Overtaken
 from oomedic_worker.tasks.publishing.patch import patch_on_tip
 from oomedic_worker.tasks.publishing.publication import again_if_stale
+from oomedic_worker.tasks.publishing.pulls import states_results
 
 # How long GitHub is given to work out whether there is a conflict.
 _UNKNOWN_SECONDS = 120
@@ -52,8 +52,8 @@ def refresh(context: Context, claim: Claim) -> None:
     # In any other state a result is on its way, and will be put on the tip anyway.
     elif pull.mergeable is False and bug.state in (BugState.IN_REVIEW, BugState.NEEDS_FIX):
         case = Case.load(context, claim)
-        # Only the patch that the description is about may be pushed under it.
-        if case and case.patched and is_marked(pull.body, case.marker):
+        # Only the patch that the report is about may be pushed under it.
+        if case and case.proposes_patch and states_results(case, pull):
             with suppress(Overtaken), again_if_stale(case):
                 _resolve_conflict(case, pull)
         elif case:

@@ -3,16 +3,15 @@
 import json
 import logging
 from collections.abc import Sequence
-from functools import cache
-from typing import Any, TypeVar
 from urllib.parse import quote
 
 from oomedic.records.result import CURES, HTML_FILE, RESULT_FILE, Result, Verification
 from oomedic.report import (
     SNAPSHOT_FILE,
     Links,
+    code,
     headline,
-    redact,
+    link,
     render_files,
     render_html,
     render_markdown,
@@ -24,6 +23,8 @@ from oomedic_service.github import BRANCH_PREFIX, Refused, Repo, manners
 from oomedic_service.github.wording import slug
 from oomedic_service.repositories import config_of
 from oomedic_service.store.models import Investigation
+from oomedic_worker.tasks.publishing import allowed_text
+from oomedic_worker.tasks.publishing.allow_list import publishable
 from oomedic_worker.tasks.publishing.branch import move_branch
 from oomedic_worker.tasks.publishing.case import Case
 from oomedic_worker.tasks.publishing.patch import Patch
@@ -34,34 +35,26 @@ EVIDENCE_BRANCH = f"{BRANCH_PREFIX}evidence"
 # Everyone who clones the repository gets this branch.
 _FILE_BYTES = 5 * MIB
 
-_R = TypeVar("_R", bound=Result | Verification)
-
-
-def public(context: Context, result: _R) -> _R:
-    """With secrets masked in every string. A runner does not know all of the service's."""
-    secrets = context.settings.secrets()
-
-    @cache  # the same frames come up in every trial
-    def masked_text(text: str) -> str:
-        return redact(text, secrets)
-
-    def masked(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: masked(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [masked(item) for item in value]
-        return masked_text(value) if isinstance(value, str) else value
-
-    return result.model_validate(masked(result.model_dump(mode="json")))  # type: ignore[return-value]
-
 
 def plain_links(context: Context, investigation: Investigation, job_url: str | None) -> Links:
     dashboard = context.settings.public_url
-    page = (
-        f"{dashboard}/bugs/{investigation.bug_id}" if dashboard and investigation.bug_id else None
-    )
     repo = context.github.repository(investigation.repository.full_name)
-    return Links(repository=repo.html_url, job=job_url, dashboard=page)
+    return Links(
+        repository=repo.html_url,
+        job=allowed_text.job_url(job_url),
+        dashboard=f"{dashboard}/bugs/{investigation.bug_id}"
+        if dashboard and investigation.bug_id
+        else None,
+    )
+
+
+def where_the_rest_is(context: Context, investigation: Investigation) -> str:
+    """Returns a sentence that leads to what the allow-list leaves out."""
+    page, dashboard = f"/investigations/{investigation.id}", context.settings.public_url
+    place = (
+        link("the dashboard", dashboard + page) if dashboard else f"the dashboard, at {code(page)}"
+    )
+    return f"Logs and the text of errors are on {place}."
 
 
 def with_evidence(
@@ -117,12 +110,13 @@ class Report:
     def __init__(self, case: Case, patch: Patch | None = None) -> None:
         """`patch` is given for a pull request."""
         self._case = case
-        self._pairs = [(it.investigation, public(case.context, it.result)) for it in case.tested]
+        secrets = case.context.settings.secrets()
+        self._pairs = [(it.investigation, publishable(it.result, secrets)) for it in case.tested]
         self.results = [result for _, result in self._pairs]
         if patch and len(self.results) > 1:
             # The gravest verdict leads, though it may have no patch, and shows the whole patch.
             whole = {**dict(patch.applied), "patch": patch.diff.decode(errors="replace")}
-            self.results[0] = public(case.context, self.results[0].model_copy(update=whole))
+            self.results[0] = publishable(self.results[0].model_copy(update=whole), secrets)
         checked = {result.platform for result in self.results}
         self._links = plain_links(case.context, self._pairs[0][0], case.job_url).model_copy(
             update={"unverified": tuple(p for p in case.bug.platforms if p not in checked)}
@@ -170,4 +164,5 @@ class Report:
                 "growing in steps that are each within the noise floor."
             )
         links = self._links.model_copy(update={"notes": tuple(said)})
-        return render_markdown(self.results, links, limit=limit)
+        rest = where_the_rest_is(case.context, self._pairs[0][0])
+        return f"{render_markdown(self.results, links, limit=limit - len(rest))}\n{rest}\n"
