@@ -31,7 +31,7 @@ _AS_STORED = {
     "Finding": "kind line rule test rank device",
     "MemoryRecord": "meter others devices engine timeline steps sites rises holders beside "
     "refused_stack missed foreign_code incomplete",
-    "EngineReport": "engine pool_tokens settings shortened_length",
+    "EngineReport": "engine pool_tokens settings shortened_length sizes_itself",
     "Frame": "path line function in_repository",
     "Site": "stack pool",
     "Rise": "stack shape steps regrown",
