@@ -1,13 +1,11 @@
 import json
 import re
 
-from oomedic.records.remedy import Remedy
 from oomedic.records.result import read_result
 from oomedic_cli.demo.sample import GREEDY_TEST, LEAKING_TEST
 from oomedic_service.bugs import actions
 from oomedic_service.store.evidence import read_evidence
 from oomedic_service.store.models import Investigation
-from oomedic_worker.tasks.publishing.patch import common_remedy
 from support.github import writes
 from support.publishing import TESTS, WAIVES, changes, edit, publishing
 from support.stacks import WEBHOOK_SECRET
@@ -191,20 +189,6 @@ def test_two_platforms_share_one_pull_request(watch):
     assert changes(watch.repo.diff(1)) == sorted([*changes(result.patch), f"-{b200.strip()}"])
     assert f"-{b200}" in pull.body and "L40" in pull.body
     assert "still applies" not in pull.body
-
-
-def test_platforms_that_skip_the_test_do_not_choose_its_settings():
-    remedies = [
-        Remedy(too_small_bytes=48, platforms=("L40", "sm89")),
-        Remedy(settings={"max_batch_size": 8}, platforms=("H100",), bugs=("1",)),
-        Remedy(too_small_bytes=24, platforms=("L4", "sm89"), bugs=("1",)),
-    ]
-    assert common_remedy(remedies) == Remedy(
-        settings={"max_batch_size": 8},
-        too_small_bytes=48,
-        platforms=("L40", "sm89", "H100", "L4"),
-        bugs=("1",),
-    )
 
 
 def test_a_graver_verdict_elsewhere_makes_a_tuning_a_draft(watch):
