@@ -1,15 +1,24 @@
-"""The leak check: does any stack still grow late in the run?"""
+"""The leak check: do the test's stacks gain more than the noise floor, step after step?"""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from oomedic.memory.blame import place
-from oomedic.memory.growth import Growth, measure_growth
+from oomedic.memory.record import Frame, MemoryRecord, Rise, Shape
 from oomedic.records.result import Check, CheckState, Shift
 from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
 
 _MOST_SHIFTS = 5
+_HARMLESS: dict[Shape, str] = {
+    "loading": "is loading or set-up",
+    "one_pass": "belongs to one pass of a model",
+    "levels_off": "levels off while its caller goes on",
+    "saw_tooth": "is given back again and again",
+    "pool": "is the engine's cache",
+}
+
+_Stacks = Collection[tuple[Frame, ...]]
 
 
 @dataclass(frozen=True)
@@ -31,88 +40,112 @@ class Leak:
 def find_leak(trials: Sequence[Trial], noise_floor: int) -> Leak:
     """Judges the runs of one commit: those that passed, or else those that ran out of memory."""
     passed = [trial for trial in trials if trial.outcome == "passed"]
-    checks = [check_leak(trial, noise_floor) for trial in passed]
-    if not passed:
-        checks = [check_leak_without_pass(trials, noise_floor)]
-    elif shrunken := check_shrunken_leak(passed[0], trials, noise_floor):
-        checks.append(shrunken)
-    check, shifts = next((c for c in checks if c[0].state == "found"), checks[0])
-    grown = sum(shift.after_bytes for shift in shifts)
-    return Leak(check.state, check.detail, next(iter(check.trials), None), grown, shifts)
+    cut_short = [trial for trial in trials if trial.outcome == "oom"]
+    if passed:
+        answers = [_judge(trial, noise_floor) for trial in passed]
+        if found := next((each for each in answers if each.state == "found"), None):
+            return found
+        # A smaller batch can take a leak under the noise floor. A run that ran out has its size.
+        harmless = _stacks(cut_short, {"growing"}) - (_stacks(passed, {"growing"}) - {()})
+        larger = (_judge(trial, noise_floor, harmless) for trial in cut_short)
+        return next((each for each in larger if each.state == "found"), answers[0])
+    # A run that ends early sees only a first tooth, or a cache that is still filling.
+    harmless = _stacks(cut_short, {"levels_off", "saw_tooth"}) - {()}
+    answers = [_judge(trial, noise_floor, harmless) for trial in cut_short]
+    order = ("excluded", "not_checked", "found")
+    return max(
+        answers,
+        key=lambda each: (order.index(each.state), each.grown_bytes),
+        default=Leak("not_checked", "No trial ran far enough to show growth."),
+    )
+
+
+def _judge(trial: Trial, noise_floor: int, harmless: _Stacks = ()) -> Leak:
+    memory = trial.memory
+    if memory is None:
+        return Leak("not_checked", "The trial's memory was not measured.", trial.number)
+    growing = _largest(memory, "growing", harmless)
+    grown, floor = _gained(growing), f"the noise floor of {format_size(noise_floor)}"
+    if grown > noise_floor:
+        return _found(trial, growing, floor)
+    unclear = _largest(memory, "unclear", harmless)
+    why = memory.incomplete
+    if memory.rises is None:
+        why = "the meter recorded no allocations by stack"
+    elif grown + _gained(unclear) > noise_floor:
+        why = (
+            f"{place(unclear[0].stack, memory)} gained {format_size(_gained(unclear[:1]))} with "
+            "no other work beside it, which may be loading or a leak"
+        )
+    if why:
+        return Leak("not_checked", f"Growth cannot be judged: {why}.", trial.number, grown)
+    detail = f"No stack keeps growing by more than {floor}"
+    if growing:
+        detail = f"What keeps growing totals {format_size(grown)}, under {floor}"
+    others = [rise for rise in memory.rises or () if rise.shape in _HARMLESS]
+    if (top := max(others, key=lambda rise: _gained([rise]), default=None)) and (
+        _gained([top]) > noise_floor
+    ):
+        detail += f"; the rise at {place(top.stack, memory)} {_HARMLESS[top.shape]}"
+    return Leak("excluded", f"{detail}.", trial.number, grown)
+
+
+def _found(trial: Trial, growing: Sequence[Rise], floor: str) -> Leak:
+    top, grown = growing[0], _gained(growing)
+    ending = " until memory ran out" if trial.outcome == "oom" else ""
+    detail = (
+        f"{place(top.stack, trial.memory)} grew step after step, from "
+        f"{format_size(top.before_bytes)} to {format_size(top.after_bytes)}{ending}"
+    )
+    if grown > _gained([top]) * 1.05:
+        detail += f"; with the other growing stacks that is {format_size(grown)}"
+    shifts = tuple(
+        Shift(stack=rise.stack, before_bytes=rise.before_bytes, after_bytes=rise.after_bytes)
+        for rise in growing[:_MOST_SHIFTS]
+    )
+    return Leak("found", f"{detail}, against {floor}.", trial.number, grown, shifts)
+
+
+def _largest(memory: MemoryRecord, shape: Shape, harmless: _Stacks) -> list[Rise]:
+    """Returns the rises of one shape, largest first, in the process or device with most of them."""
+    each = (
+        [rise for rise in record.rises or () if rise.shape == shape and rise.stack not in harmless]
+        for record in (memory, *memory.beside)
+    )
+    return sorted(max(each, key=_gained), key=lambda rise: -_gained([rise]))
+
+
+def _stacks(trials: Sequence[Trial], shapes: Collection[Shape]) -> set[tuple[Frame, ...]]:
+    return {rise.stack for rise in _rises(trials) if rise.shape in shapes}
+
+
+def _rises(trials: Sequence[Trial]) -> Iterator[Rise]:
+    for memory in (trial.memory for trial in trials if trial.memory):
+        for record in (memory, *memory.beside):
+            yield from record.rises or ()
+
+
+def _gained(rises: Sequence[Rise]) -> int:
+    return sum(rise.after_bytes - rise.before_bytes for rise in rises)
 
 
 def check_leak(trial: Trial, noise_floor: int) -> tuple[Check, tuple[Shift, ...]]:
-    """Judges a trial that passed, and so shows the whole run."""
-    if trial.memory is None:
-        return _check("not_checked", "The trial's memory was not measured.", trial), ()
-    growth = measure_growth(trial.memory, noise_floor)
-    if growth.unknown:
-        return _check("not_checked", f"Growth cannot be judged: {growth.unknown}.", trial), ()
-    if growth.total_bytes > noise_floor:
-        return _found(growth, trial, noise_floor, "when the test ended")
-    if growth.rises:
-        detail = f"What still rises late in the run totals {format_size(growth.total_bytes)}, under"
-    else:
-        detail = f"None of {len(trial.memory.sites)} stacks still rises late in the run, against"
-    return _check("excluded", f"{detail} a noise floor of {format_size(noise_floor)}.", trial), ()
+    return _check(find_leak([trial], noise_floor))
 
 
 def check_shrunken_leak(
     passed: Trial, trials: Sequence[Trial], noise_floor: int
 ) -> tuple[Check, tuple[Shift, ...]] | None:
-    """A cut workload can take a leak under the noise floor. The runs that ran out still show it.
-
-    They cannot tell it from a cache, so only stacks that never level off in `passed` count.
-    """
-    rises = measure_growth(passed.memory, noise_floor).rises if passed.memory else ()
-    rising = {rise.site.stack for rise in rises if rise.site.stack}
-    for trial in trials:
-        if rising and trial.memory and trial.outcome == "oom":
-            seen = measure_growth(trial.memory, noise_floor).amid_work().rises
-            growth = Growth(tuple(rise for rise in seen if rise.site.stack in rising))
-            if growth.total_bytes > noise_floor:
-                return _found(growth, trial, noise_floor, "when memory ran out")
-    return None
+    leak = find_leak([passed, *trials], noise_floor)
+    return _check(leak) if leak.state == "found" else None
 
 
 def check_leak_without_pass(
     trials: Sequence[Trial], noise_floor: int
 ) -> tuple[Check, tuple[Shift, ...]]:
-    """A leak can be too large for any setting. Then only runs that were cut short can show it."""
-    measured = [
-        (measure_growth(trial.memory, noise_floor), trial)
-        for trial in trials
-        if trial.memory and trial.outcome == "oom"
-    ]
-    for growth, trial in sorted(measured, key=lambda pair: -pair[0].total_bytes):
-        # Weights rise until the OOM too, but nothing comes and goes meanwhile.
-        working = growth.amid_work()
-        if working.total_bytes > noise_floor:
-            return _found(working, trial, noise_floor, "when memory ran out")
-    detail = (
-        "No trial passed, and those that ran out show no stack that grows while the test works."
-    )
-    if not any(growth.unknown is None for growth, _ in measured):
-        detail = "No trial ran far enough to show growth by stack."
-    return Check(name="leak", state="not_checked", detail=detail), ()
+    return _check(find_leak(trials, noise_floor))
 
 
-def _found(
-    growth: Growth, trial: Trial, noise_floor: int, moment: str
-) -> tuple[Check, tuple[Shift, ...]]:
-    top = growth.rises[0]
-    detail = (
-        f"{place(top.site.stack, trial.memory)} held {format_size(top.middle_bytes)} halfway "
-        f"through the run and {format_size(top.end_bytes)}, still rising, {moment}"
-    )
-    if len(growth.rises) > 1:
-        detail += f"; {len(growth.rises)} rising stacks total {format_size(growth.total_bytes)}"
-    shifts = tuple(
-        Shift(stack=rise.site.stack, before_bytes=rise.middle_bytes, after_bytes=rise.end_bytes)
-        for rise in growth.rises[:_MOST_SHIFTS]
-    )
-    return _check("found", f"{detail} (noise floor {format_size(noise_floor)}).", trial), shifts
-
-
-def _check(state: CheckState, detail: str, trial: Trial) -> Check:
-    return Check(name="leak", state=state, detail=detail, trials=(trial.number,))
+def _check(leak: Leak) -> tuple[Check, tuple[Shift, ...]]:
+    trials = (leak.trial,) if leak.trial else ()
+    return Check(name="leak", state=leak.state, detail=leak.detail, trials=trials), leak.shifts

@@ -1,7 +1,10 @@
 """Names a stack by one line, so that a verdict and its report point at the same place."""
 
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain, takewhile
 
 from oomedic.memory.record import Frame, MemoryRecord
 
@@ -10,10 +13,25 @@ _ALLOCATOR_CALLERS = 3
 # A run that ends early has too few stacks to tell by.
 _ALLOCATOR_NAMES = ("alloc", "allocate", "malloc")
 _NAMELESS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_TEST_FILE = re.compile(r"(^|/)(tests?/|conftest\.py$|test_[^/]*$)|_test\.py$")
+_ARRAY_LIBRARIES = {"torch", "numpy", "triton", *sys.stdlib_module_names}
+
+
+def _is_installed(frame: Frame) -> bool:
+    return not frame.in_repository
+
+
+def _is_product(frame: Frame) -> bool:
+    return not _TEST_FILE.search(frame.path)
+
+
+def _is_engine(frame: Frame) -> bool:
+    package = frame.path.partition("/")[0].removesuffix(".py")
+    return package not in _ARRAY_LIBRARIES and not package.startswith("<")
 
 
 class Blame:
-    """Picks the innermost of the repository's frames that is not in an allocator."""
+    """Picks the innermost frame of the repository or its engine that is not in an allocator."""
 
     def __init__(self, records: Iterable[MemoryRecord | None]) -> None:
         self._allocators: set[tuple[str, str]] = set()
@@ -32,7 +50,10 @@ class Blame:
     def frame(self, stack: Sequence[Frame]) -> Frame | None:
         own = [frame for frame in stack if frame.in_repository]
         callers = [frame for frame in own if not self._allocates(frame)]
-        blamed = next(iter(callers or own or stack), None)
+        # A test only calls an installed engine, so the engine's own frame says more.
+        engine = [] if any(map(_is_product, own)) else list(takewhile(_is_installed, stack))
+        engine = [frame for frame in engine if _is_engine(frame) and not self._allocates(frame)]
+        blamed = next(chain(engine, callers, own, stack), None)
         if blamed and blamed.function in _NAMELESS:
             # A comprehension's line says where; the function around it says what.
             around = (f for f in stack[stack.index(blamed) :] if f.function not in _NAMELESS)

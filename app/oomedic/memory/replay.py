@@ -4,14 +4,14 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oomedic.memory.events import REMAINDER, Event, quantum_bytes
 from oomedic.memory.record import Frame, MemoryRecord, Rise, Sample, Site
 from oomedic.memory.rises import find_rises
 from oomedic.memory.turns import Course
 
-__all__ = ["REMAINDER", "Event", "Replay", "fastest_growing", "replay", "timeline"]
+__all__ = ["REMAINDER", "Event", "Replay", "fastest_growing", "replay", "replay_totals", "timeline"]
 
 _STEPS = 96
 _SAMPLES = 240
@@ -38,17 +38,14 @@ def replay(
     *,
     since: float = -math.inf,
     active: tuple[float, float] = (-math.inf, math.inf),
-    remainder_can_leak: bool = True,
 ) -> Replay:
     """The peak is the highest from `since` on. Steps divide the activity within `active`.
 
     The sites sum to the peak: the one without a stack takes in all that are too small to list.
     """
-    uses = list(_uses(events))
-    first = max(sum(event.seconds < since for event in events) - 1, 0)
-    top = max(range(first, len(events)), key=lambda index: uses[index][1], default=None)
-    if top is None:
+    if not events:
         return Replay(0, 0.0)
+    top, totals = _totals(events, since)
     at_peak: dict[int, int] = defaultdict(int)
     for event in events[: top + 1]:
         at_peak[event.stack] += event.change
@@ -59,26 +56,31 @@ def replay(
     stacks = [*stacks, ()]  # The last is the remainder's.
     window = range(*(sum(event.seconds <= moment for event in events) for moment in active))
     course = Course(events, stacks, window, resizes)
-    return Replay(
-        peak_bytes=uses[top][1],
-        peak_seconds=max(uses[top][0], since),
+    return replace(
+        totals,
         sites=_sites(stacks, at_peak, troughs, quantum),
         steps=tuple(round(events[end - 1].seconds, 4) for end in bounds[1:]),
-        timeline=timeline(uses),
-        rises=find_rises(course, quantum, remainder=remainder_can_leak),
-        freed_bytes=tuple(
-            # What has no stack also falls when a meter corrects its count, which is no free.
-            sum(max(each.activity - each.change, 0) for each in events[a:b] if stacks[each.stack])
-            for a, b in itertools.pairwise(bounds)
-        ),
+        rises=find_rises(course, quantum),
     )
+
+
+def replay_totals(events: Sequence[Event], since: float) -> Replay:
+    """Returns only the peak and the timeline."""
+    return _totals(events, since)[1] if events else Replay(0, 0.0)
+
+
+def _totals(events: Sequence[Event], since: float) -> tuple[int, Replay]:
+    uses = list(_uses(events))
+    first = max(sum(event.seconds < since for event in events) - 1, 0)
+    top = max(range(first, len(events)), key=lambda index: uses[index][1])
+    return top, Replay(uses[top][1], max(uses[top][0], since), timeline(uses))
 
 
 def fastest_growing(records: Iterable[MemoryRecord]) -> tuple[MemoryRecord, ...]:
     """Those worth keeping beside the fullest record, with only what shows their growth."""
 
     def gain(record: MemoryRecord) -> int:
-        rises = [rise for rise in record.rises or () if rise.shape == "growing"]
+        rises = [rise for rise in record.rises or () if rise.shape in ("growing", "unclear")]
         return sum(rise.after_bytes - rise.before_bytes for rise in rises)
 
     growing = [each for each in records if gain(each)]

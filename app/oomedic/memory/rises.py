@@ -20,11 +20,10 @@ _MOST_RISES = 32
 _WORK_RATIO = 3
 
 
-def find_rises(course: Course, least_bytes: int, *, remainder: bool) -> tuple[Rise, ...]:
+def find_rises(course: Course, least_bytes: int) -> tuple[Rise, ...]:
     """Returns the rises of `least_bytes` or more: growing ones first, and the largest of each."""
     loops = [course.loop(stack) for stack in _candidates(course, least_bytes)]
-    if remainder:
-        loops.append(course.remainder())
+    loops.append(course.remainder())
     rises = []
     for loop in loops:
         least = _LEAST_REMAINDER_TURNS if loop.stack == REMAINDER else LEAST_TURNS
@@ -52,7 +51,8 @@ def _unseen(course: Course, loop: Loop) -> dict[int, int]:
         return {}
     starts = [course.work[first] for first, _ in loop.turns]
     unseen = {}
-    for turn, (start, end) in enumerate(pairwise(starts)):
+    # A turn keeps the least that follows it, so a jump shows in the next one.
+    for turn, (start, end) in enumerate(pairwise(starts), 1):
         events = (course.events[index] for index in course.changes(loop.stack, start, end))
         if jumps := sum(max(event.change, 0) for event in events if not event.activity):
             unseen[turn] = min(jumps, max(loop.kept[turn + 1] - loop.kept[turn], 0))

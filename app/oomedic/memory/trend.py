@@ -30,8 +30,7 @@ def find_trend(kept: Sequence[int], least_turns: int, unseen: Mapping[int, int])
     usual = sorted(gains)[-least_turns]
     turns = tuple(n for n, gain in enumerate(gains) if gain > usual / 10)
     gained = sum(min(gain, 2 * usual) for gain in gains) + sum(unseen.values())
-    given_back = sum(max(was - now, 0) for was, now in pairwise(kept))
-    if given_back <= (kept[-1] - kept[0]) / 2:
+    if _ascends(kept) and _ascends(kept[len(kept) // 2 :]):
         return Trend(turns, min(gained, max(kept) - kept[0]))
     troughs = [
         n for n in range(1, len(kept) - 1) if kept[n - 1] > kept[n] and kept[n] <= kept[n + 1]
@@ -40,6 +39,11 @@ def find_trend(kept: Sequence[int], least_turns: int, unseen: Mapping[int, int])
     if under and not under.saw_tooth:
         return Trend(tuple(troughs[n + 1] - 1 for n in under.turns), under.gained_bytes)
     return Trend(turns, min(gained, max(kept) - kept[0]), saw_tooth=True)
+
+
+def _ascends(kept: Sequence[int]) -> bool:
+    given_back = sum(max(was - now, 0) for was, now in pairwise(kept))
+    return given_back <= (kept[-1] - kept[0]) / 2
 
 
 def levels_off(gains: Sequence[int], end: int) -> bool:

@@ -34,3 +34,14 @@ def test_one_layer_among_many_is_not_taken_for_the_allocator():
 def test_a_lone_stack_is_named_by_the_function_around_its_comprehension():
     frames = stack("gpu.py:3:allocate", "weights.py:5:<listcomp>", "weights.py:4:load")
     assert blame_among(frames).frame(frames) == stack("weights.py:5:load")[0]
+
+
+def test_an_installed_engine_is_named_before_the_test_that_calls_it():
+    def frame(path, ours=False):
+        return Frame(path=path, line=1, function="run", in_repository=ours)
+
+    inner = (frame("torch/functional.py"), frame("copy.py"), frame("vllm/worker.py"))
+    test, product = frame("tests/conftest.py", ours=True), frame("lab/serve.py", ours=True)
+    assert Blame([]).frame((*inner, test)) == inner[2]
+    assert Blame([]).frame((*inner, product, test)) == product
+    assert Blame([]).frame((*inner[:2], test)) == test

@@ -50,7 +50,9 @@ def test_a_spike_of_microseconds_is_the_peak_wherever_it_happens(tmp_path, body)
     spike = memory.sites[0]
     assert spike.peak_bytes == 3000 * MIB
     assert [str(frame) for frame in spike.stack[1:3]] == ["engine.py:5", "engine.py:11"]
-    assert sum(site.peak_bytes for site in memory.sites) == memory.peak_bytes
+    assert sum(site.peak_bytes for site in memory.sites) == pytest.approx(
+        memory.need_bytes, abs=MIB
+    )
     assert max(sample.used_bytes for sample in memory.timeline) == memory.peak_bytes
 
 
@@ -247,3 +249,18 @@ def test_space_that_the_heap_reuses_is_not_counted_twice(tmp_path):
     memory = project.run(config=project.config(env={"MALLOC_ARENA_MAX": "1"})).memory
     highest = max(sample.used_bytes for sample in memory.timeline)
     assert highest == memory.peak_bytes == pytest.approx(int(project.read("peak")), abs=CLOSE)
+
+
+def test_a_heaps_freed_space_is_neither_growth_nor_need(tmp_path):
+    source = """
+    def test_it():
+        holes = [(bytes(100_000), bytes(600)) for _ in range(2000)]
+        pins = [pin for _, pin in holes]
+        del holes
+        time.sleep(0.3)
+        take(300).close()
+    """
+    memory = Project(tmp_path, source).run().memory
+    assert memory.slack_bytes > 150 * MIB
+    assert memory.need_bytes < 400 * MIB < memory.peak_bytes
+    assert all(rise.stack for rise in memory.rises)

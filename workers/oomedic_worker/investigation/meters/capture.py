@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from oomedic.memory.events import REMAINDER, Event, quantum_bytes
 from oomedic_probe.layout import MARK_BYTES
 from oomedic_worker.investigation.meters.journals import Entry, Journal
-from oomedic_worker.investigation.meters.stacks import Stacks
+from oomedic_worker.investigation.meters.stacks import UNATTRIBUTED, Stacks
 
 # Smaller allocations are added up by stack until they reach this.
 _LARGEST_GRAIN = 2**16
@@ -172,7 +172,7 @@ def read_capture(journal: Journal, stacks: Stacks, capacity: int, started: float
         if entry["event"] == "capture":
             captures.append((entry["name"], []))
         elif entry["event"] == "mark" and captures:
-            captures[-1][1].append(entry)
+            captures[-1][1].append({**entry, "capture": len(captures)})
     reader = _Reader(stacks, min(quantum_bytes(capacity), _LARGEST_GRAIN))
     for name, marks in captures:
         reader.read(journal.path.with_name(name), marks)
@@ -188,6 +188,8 @@ class _Point(NamedTuple):
     difference: int
     # VmData was never above this since the mark before.
     ceiling: int
+    # What changed since the mark before was not traced: an import, or the process's start.
+    untraced: bool = False
 
 
 def _points(reader: _Reader, capacity: int, started: float) -> list[_Point]:
@@ -201,7 +203,9 @@ def _points(reader: _Reader, capacity: int, started: float) -> list[_Point]:
         low, high = mark["data"] - max(during), mark["data"] - min(during)
         difference = min(max(difference, low), high)
         ceiling = mark["peak"] - min(each["size"] - each["data"] for each in (earlier, mark))
-        points.append(_Point(closed, mark["time"] - started, difference, min(ceiling, capacity)))
+        untraced = not points or not mark["traced"] or earlier["capture"] != mark["capture"]
+        seconds = mark["time"] - started
+        points.append(_Point(closed, seconds, difference, min(ceiling, capacity), untraced))
     if points:
         # What a killed process did after its last mark.
         points.append(_Point(len(heap) - 1, points[-1].seconds + 0.01, difference, capacity))
@@ -212,10 +216,11 @@ def _events(changes: Sequence[_Change], points: Sequence[_Point]) -> list[Event]
     events: list[Event] = []
     done = applied = heap = 0
     for earlier, point in pairwise([*points[:1], *points]):
+        other = UNATTRIBUTED if point.untraced else REMAINDER
         # A rise is put after the interval's changes and a fall before them, so that neither is
         # added to a spike that it did not coincide with.
         if point.difference < applied:
-            events.append(Event(earlier.seconds, REMAINDER, point.difference - applied))
+            events.append(Event(earlier.seconds, other, point.difference - applied))
             applied = point.difference
         pace = (point.seconds - earlier.seconds) / (point.position - done + 1)
         for number, change in enumerate(changes[done : point.position], 1):
@@ -227,6 +232,6 @@ def _events(changes: Sequence[_Change], points: Sequence[_Point]) -> list[Event]
                 applied -= reused
             events.append(Event(seconds, change.stack, change.size, change.activity))
         rise = min(point.difference, point.ceiling - heap) - applied
-        events.append(Event(point.seconds, REMAINDER, rise))
+        events.append(Event(point.seconds, other, rise))
         done, applied = point.position, applied + rise
     return events

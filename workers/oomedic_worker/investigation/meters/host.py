@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from oomedic.memory.events import Event
+from oomedic.memory.events import REMAINDER, Event
+from oomedic.memory.pools import mark_pools
 from oomedic.memory.record import Device, DeviceUse, MemoryRecord, MeterName, Process
-from oomedic.memory.replay import Replay, fastest_growing, replay
+from oomedic.memory.replay import Replay, fastest_growing, replay, replay_totals
 from oomedic.sizes import MIB
 from oomedic_worker.investigation.meters.capture import read_capture
 from oomedic_worker.investigation.meters.census import Census
@@ -48,6 +49,7 @@ class HostMeter:
 class _Measured:
     replay: Replay
     limits: tuple[str, ...] = ()
+    slack_bytes: int = 0
 
 
 class _HostWatch:
@@ -84,6 +86,7 @@ class _HostWatch:
             meter="host",
             capacity_bytes=capacity,
             peak_bytes=peak,
+            slack_bytes=fullest.slack_bytes if played.sites else 0,
             devices=(DeviceUse(device=self._device, peak_bytes=peak),),
             timeline=played.timeline,
             steps=played.steps,
@@ -94,7 +97,7 @@ class _HostWatch:
             missed=tuple(missed),
             limits=limits,
         )
-        return Reading(record, run.started + played.peak_seconds)
+        return Reading(mark_pools(record, run.pool), run.started + played.peak_seconds)
 
     def _beside(
         self, run: Run, known: dict[int, _Measured], fullest: _Measured
@@ -133,7 +136,7 @@ class _HostWatch:
             handicap = self._device.capacity_bytes // 100 if journal.all("forked") else 0
             if best is None or measured.replay.peak_bytes - handicap > best_score:
                 best, best_score = measured, measured.replay.peak_bytes - handicap
-        return best and _Measured(replace(best.replay, peak_bytes=peak), best.limits)
+        return best and replace(best, replay=replace(best.replay, peak_bytes=peak))
 
     def _measure(self, journal: Journal, run: Run) -> _Measured:
         capacity, stacks = self._device.capacity_bytes, Stacks(run.checkout)
@@ -146,19 +149,22 @@ class _HostWatch:
                 events = read_capture(journal, stacks, capacity, run.started)
             except (OSError, ValueError, RuntimeError):
                 why = ("memray's capture could not be read; its version may not be the worker's.",)
-        played = replay(
-            events or _estimates(_readings(journal), run.started),
+        since = run.since - run.started
+        if not events:
+            estimated = replay_totals(_estimates(_readings(journal), run.started), since)
+            return _Measured(estimated, (*why, _NO_STACKS))
+        # memray sees every allocation, so the remainder is the heap's freed space. That fills the
+        # limit too, but it differs from run to run, and belongs to no stack.
+        live = replay(
+            [event for event in events if event.stack != REMAINDER],
             stacks.all(),
             capacity,
-            since=run.since - run.started,
+            since=since,
             active=(run.active[0] - run.started, run.active[1] - run.started),
-            # memray sees every allocation, so the rest is the heap's freed space and imports.
-            remainder_can_leak=False,
         )
-        if events:
-            return _Measured(played)
-        bare = Replay(played.peak_bytes, played.peak_seconds, played.timeline)
-        return _Measured(bare, (*why, _NO_STACKS))
+        whole = replay_totals(events, since)
+        played = replace(live, peak_bytes=whole.peak_bytes, timeline=whole.timeline)
+        return _Measured(played, slack_bytes=max(whole.peak_bytes - live.peak_bytes, 0))
 
 
 def _readings(journal: Journal) -> list[Entry]:
