@@ -9,8 +9,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from oomedic.errors import OomedicError
 from oomedic.sizes import GIB, KIB
+from oomedic_worker.investigation.checkout import git
 
 MEMORY_LIMIT_BYTES = 4 * GIB
 PLATFORM = "H100"
@@ -26,6 +26,11 @@ _TESTS = "tests/test_generation.py"
 _WAIVES = "tests/waives.txt"
 _PYTEST = (sys.executable, "-m", "pytest")
 _TEST_ENVIRONMENT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+_NO_GIT_CONFIG = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_COUNT": "0",
+}
 _CONFIG = f"""\
 engine = "tensorrt-llm"
 
@@ -88,27 +93,14 @@ def own_environment() -> dict[str, str]:
         if not name.upper().startswith(("OOMEDIC_", "GIT_", "PYTEST_", "CELERY_"))
         and not name.lower().endswith("_proxy")
     }
-    return kept | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    return kept | _NO_GIT_CONFIG
 
 
 def _git(folder: Path, *arguments: str) -> str:
     settings = ["user.name=pocketllm", "user.email=ci@pocketllm.example"]
     settings += (f"core.excludesFile={os.devnull}", f"core.attributesFile={os.devnull}")
     options = [word for setting in settings for word in ("-c", setting)]
-    try:
-        done = subprocess.run(
-            ["git", *options, *arguments],
-            cwd=folder,
-            env=own_environment(),
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-    except FileNotFoundError:
-        raise OomedicError("the demo needs git, which is not on PATH") from None
-    if done.returncode:
-        raise OomedicError(f"git {arguments[0]} failed: {done.stderr.strip()}")
-    return done.stdout.strip()
+    return git(folder, *options, *arguments, env=_NO_GIT_CONFIG).strip()
 
 
 def build_sample(folder: Path) -> Sample:

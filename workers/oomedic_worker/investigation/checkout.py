@@ -1,6 +1,7 @@
 """git: reading a repository, and private copies of its commits."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -11,6 +12,8 @@ from pathlib import Path
 from oomedic.errors import InputError, OomedicError
 
 _TIMEOUT_SECONDS = 1800
+# The first to take its configuration, and so a token, from variables.
+_OLDEST = (2, 31)
 # Set inside a git hook, these would turn every command onto the hook's repository.
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 
@@ -20,12 +23,47 @@ class GitError(OomedicError):
 
 
 def git(repository: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+    """Returns git's output as text, without its last line break."""
+    return git_bytes(repository, *arguments, env=env).decode(errors="replace").removesuffix("\n")
+
+
+def git_bytes(
+    repository: Path, *arguments: str, env: Mapping[str, str] | None = None, given: bytes = b""
+) -> bytes:
+    """Runs git in a checkout or a bare repository, with no hook and no prompt."""
+    options = ["-C", str(repository), "-c", f"core.hooksPath={os.devnull}"]
+    options += ["-c", "core.fsmonitor="]
+    if all(os.access(repository / name, os.F_OK) for name in ("HEAD", "objects", "refs")):
+        # Under safe.bareRepository=explicit, git uses a bare repository only if told so.
+        options.append("--git-dir=.")
+    done = _run([*options, *arguments], env or {}, given)
+    if done.returncode:
+        require_git()
+        command = next(word for word in arguments if word[:1] != "-" and "=" not in word)
+        words = " ".join(done.stderr.decode(errors="replace").split())
+        raise GitError(f"git {command} failed: {words}")
+    return done.stdout
+
+
+def require_git() -> str:
+    """Returns git's version. Raises if git is missing, or too old."""
+    version = re.search(r"(\d+)\.(\d+)\S*", _run(["--version"], {}, b"").stdout.decode())
+    if version is None or (int(version[1]), int(version[2])) < _OLDEST:
+        found = version[0] if version else "of no known version"
+        raise OomedicError(f"git is {found}; oomedic needs {_OLDEST[0]}.{_OLDEST[1]} or later")
+    return version[0]
+
+
+def _run(
+    arguments: list[str], env: Mapping[str, str], given: bytes
+) -> subprocess.CompletedProcess[bytes]:
     inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
     try:
-        done = subprocess.run(
-            ["git", "-C", str(repository), "-c", f"core.hooksPath={os.devnull}", *arguments],
-            env={**inherited, "GIT_TERMINAL_PROMPT": "0", **(env or {})},
-            stdin=subprocess.DEVNULL,
+        return subprocess.run(
+            ["git", *arguments],
+            # In English, because errors are told apart by their words.
+            env={**inherited, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **env},
+            input=given,
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
             check=False,
@@ -33,11 +71,7 @@ def git(repository: Path, *arguments: str, env: Mapping[str, str] | None = None)
     except FileNotFoundError:
         raise OomedicError("git is not installed, or not on PATH") from None
     except subprocess.TimeoutExpired:
-        raise GitError(f"git {arguments[0]} took over {_TIMEOUT_SECONDS} s") from None
-    if done.returncode:
-        words = " ".join(done.stderr.decode(errors="replace").split())
-        raise GitError(f"git {arguments[0]} failed: {words}")
-    return done.stdout.decode(errors="replace").removesuffix("\n")
+        raise GitError(f"git took over {_TIMEOUT_SECONDS} s") from None
 
 
 def top_level(folder: Path) -> Path:

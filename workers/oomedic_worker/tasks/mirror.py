@@ -79,9 +79,7 @@ def _update(
     path: Path, url: str, env: Mapping[str, str], refs: Iterable[str], commits: Iterable[str]
 ) -> None:
     def fetch(*wanted: str) -> None:
-        # In English, because the errors are told apart by their words.
-        english = {**env, "LC_ALL": "C"}
-        git(path, "fetch", "--quiet", "--no-tags", "--prune", "--", url, *wanted, env=english)
+        git(path, "fetch", "--quiet", "--no-tags", "--prune", "--", url, *wanted, env=env)
 
     _repair(path)
     try:
