@@ -148,7 +148,8 @@ def _describe(report: Any, raised: Any) -> dict[str, str]:
     error = ""
     if raised and (report.failed or hasattr(report, "wasxfail")):
         error = "".join(traceback.format_exception(raised.type, raised.value, raised.tb))
-    return {"reason": "" if report.passed else _reason(report, raised), "error": _bounded(error)}
+    reason = "" if report.passed else _reason(report, raised)
+    return {"reason": reason, "error": _bounded(error), "type": raised.typename if error else ""}
 
 
 def _reason(report: Any, raised: Any) -> str:

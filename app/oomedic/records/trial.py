@@ -49,6 +49,8 @@ class Observation(Model):
     outcome: Outcome
     # The error's or the skip's own words. Empty for a pass.
     reason: str = ""
+    # The class of the exception that ended the test. Unlike `reason`, it may be published.
+    error_type: str = ""
     seconds: float
     cases: tuple[CaseRun, ...] = ()
     finding: Finding | None = None

@@ -42,7 +42,7 @@ class RunnerLab:
         self._job = job
         self._config = config
         self._station = station
-        self._test = NodeId.parse(job.test)
+        self._knobs: dict[object, Knobs] = {}
         self._set_up: set[str] = set()
         self._collected: dict[tuple[str, str], bool] = {}
         self.trials: list[Trial] = []
@@ -60,29 +60,38 @@ class RunnerLab:
     def require_test(self, commit: str) -> str | None:
         """Raises for an unknown test. If only pytest knows it, says why it has no knobs."""
         try:
-            find_knobs(self._tree(commit), self._config, self._test)
+            find_knobs(self.tree(commit), self._config, self._node(None))
         except InputError as error:
             if not self._collects(self._job.test, commit):
                 raise
             return str(error)
         return None
 
-    def patch(self, remedy: Remedy, commit: str | None = None) -> tuple[Tree, Applied]:
-        tree = self._tree(commit)
-        return tree, apply_remedy(remedy, tree, self._config, self._test)
+    def tree(self, commit: str | None = None) -> Tree:
+        return Tree(self._station.copies.path(commit or self._job.commit))
+
+    def patch(
+        self, remedy: Remedy, commit: str | None = None, subject: str | None = None
+    ) -> tuple[Tree, Applied]:
+        tree = self.tree(commit)
+        return tree, apply_remedy(remedy, tree, self._config, self._node(subject))
 
     def edit(self, remedy: Remedy) -> Applied:
         return self.patch(remedy)[1]
 
-    def knobs(self, remedy: Remedy, commit: str | None = None) -> Knobs:
-        tree = self.patch(remedy, commit)[0] if remedy.settings else self._tree(commit)
-        try:
-            return find_knobs(tree, self._config, self._test)
-        except InputError:
-            return Knobs(engine=self._config.engine, knobs=())
+    def knobs(self, remedy: Remedy, commit: str | None = None, subject: str | None = None) -> Knobs:
+        edited = bool(remedy.settings or remedy.diff)
+        key = (commit or self._job.commit, self._node(subject), edited and remedy.model_dump_json())
+        if key not in self._knobs:
+            tree = self.patch(remedy, commit, subject)[0] if edited else self.tree(commit)
+            try:
+                self._knobs[key] = find_knobs(tree, self._config, self._node(subject))
+            except InputError:
+                self._knobs[key] = Knobs(engine=self._config.engine, knobs=())
+        return self._knobs[key]
 
     def has_test(self, test: str, commit: str | None = None) -> bool:
-        tree = self._tree(commit)
+        tree = self.tree(commit)
         try:
             node = NodeId.parse(test)
         except InputError:
@@ -116,13 +125,14 @@ class RunnerLab:
         *,
         commit: str | None = None,
         tests: Sequence[str] | None = None,
+        subject: str | None = None,
     ) -> Trial:
-        commit, tests = commit or self._job.commit, tuple(tests or [self._job.test])
-        tree, applied = self.patch(remedy, commit)
+        commit, tests = commit or self._job.commit, tuple(tests or [subject or self._job.test])
+        tree, applied = self.patch(remedy, commit, subject)
         lift_for_trial(
             tree,
             self._config,
-            self._test,
+            self._node(subject),
             applied.waivers,
             platforms=remedy.platforms,
             bugs=remedy.bugs,
@@ -217,5 +227,5 @@ class RunnerLab:
                 self._collected[test, commit] = False
         return self._collected[test, commit]
 
-    def _tree(self, commit: str | None) -> Tree:
-        return Tree(self._station.copies.path(commit or self._job.commit))
+    def _node(self, subject: str | None) -> NodeId:
+        return NodeId.parse(subject or self._job.test)

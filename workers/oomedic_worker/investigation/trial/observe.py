@@ -69,6 +69,7 @@ def observe(
     return Observation(
         outcome=judged.outcome,
         reason=launch.mask(judged.reason),
+        error_type=next((e["type"] for item in own for e in item.reports if e["type"]), ""),
         seconds=round(ending.seconds, 3),
         cases=tuple(
             CaseRun(
