@@ -7,8 +7,10 @@ from oomedic.logs.finding import Finding
 from oomedic.logs.hit import Hit
 from oomedic.logs.pytest_lines import split_stage, title_of
 from oomedic.logs.session import NEAR, Case, Session
+from oomedic.logs.unittest_attribution import name_script, place_live_hits
 
 MAX_FINDINGS = 1000
+_INTERLEAVED = "parallel stages wrote to this log at once; read the stage's own log or JUnit report"
 
 
 def attribute(sessions: Sequence[Session]) -> tuple[list[Finding], list[str]]:
@@ -18,13 +20,22 @@ def attribute(sessions: Sequence[Session]) -> tuple[list[Finding], list[str]]:
     previous: list[Case] = []
     wrappers: set[int] = set()
     for session in sessions:
+        if session.interleaved:
+            stray += _keep_what_one_line_tells(session)
+            failed += [case for case in session.cases.values() if _failed(case)]
+            previous = []
+            continue
         if session.passed or (session.parent and session.parent.failed is False):
             continue
+        if session.progress.is_unittest:
+            place_live_hits(session)
+            name_script(session)
         _name_listed(session)
         unnamed = _name_tracebacks(session)
         cases = [case for case in session.cases.values() if _failed(case)]
         _inherit_from_dead_servers(session, cases)
         # A server's log is often printed after pytest's last line.
+        previous = [] if session.is_own_run else previous
         rest = adopt(_adopt_by_file(session, cases), cases or previous, late=not cases)
         kinds = {hit.kind for case in cases for hit in case.hits}
         stray += [hit for hit in rest if hit.raised or hit.kind not in kinds] + unnamed
@@ -32,11 +43,11 @@ def attribute(sessions: Sequence[Session]) -> tuple[list[Finding], list[str]]:
             wrappers.add(id(session.parent.test or session.parent))
         failed += cases
         previous = cases or previous
-    found: dict[str | None, Finding] = {}
+    found: dict[tuple[str | None, str | None], Finding] = {}
     for case in failed:
         if case.hits and id(case) not in wrappers:
             finding = finding_of(case.name, case.hits, case.after.splitlines(), case.after_files)
-            found.setdefault(finding.test, finding)
+            found.setdefault((finding.stage, finding.test), finding)
     owned = [hit for case in failed for hit in case.hits]
     findings = sorted(found.values(), key=lambda finding: finding.line)
     findings += [hit.finding() for hit in _distinct(stray, owned)]
@@ -61,6 +72,18 @@ def finding_of(
 def _failed(case: Case) -> bool:
     """A test with an OOM and no status took the run down with it."""
     return bool(case.hits) if case.failed is None else case.failed
+
+
+def _keep_what_one_line_tells(session: Session) -> list[Hit]:
+    """Leaves a test only the hits that stand beside its id, and returns all others."""
+    others = [*session.stray]
+    for case in (*session.cases.values(), *session.tracebacks, *session.listed):
+        others += [hit for hit in case.hits if not hit.beside_id]
+        case.hits = [hit for hit in case.hits if hit.beside_id]
+        case.after, case.after_files = "", ()
+    for hit in others:
+        hit.doubt = _INTERLEAVED
+    return others
 
 
 def _name_tracebacks(session: Session) -> list[Hit]:
@@ -97,7 +120,7 @@ def _name_listed(session: Session) -> None:
 def _explain(owner: Case, traceback: Case) -> None:
     traceback.test = owner
     for hit in traceback.hits:
-        _merge(owner.hits, hit)
+        owner.take(hit)
     owner.failed = owner.explained = True
     owner.lost_server |= traceback.lost_server
     owner.lost_process |= traceback.lost_process
@@ -107,21 +130,13 @@ def _owner(namesakes: deque[Case], traceback: Case) -> Case | None:
     """Tests of one name in several files have their tracebacks in the order of their failures."""
     if not namesakes:
         return None
-    alike = (case for case in namesakes if case.errored == traceback.errored)
-    owner = next(alike, namesakes[0])
+    path = f"/{traceback.path}::"
+    owner = max(
+        namesakes, key=lambda case: (path in f"/{case.name}", case.errored == traceback.errored)
+    )
     namesakes.remove(owner)
     namesakes.append(owner)
     return owner
-
-
-def _merge(hits: list[Hit], hit: Hit) -> None:
-    for index, known in enumerate(hits):
-        if known.agrees(hit):
-            first, second = (known, hit) if known.line <= hit.line else (hit, known)
-            first.absorb(second)
-            hits[index] = first
-            return
-    hits.append(hit)
 
 
 def _inherit_from_dead_servers(session: Session, failed: Sequence[Case]) -> None:
@@ -158,19 +173,20 @@ def adopt(hits: Sequence[Hit], failed: Sequence[Case], *, late: bool) -> list[Hi
     """Gives stray hits to tests that failed as if another process had died. Returns the rest."""
     owned = [hit for case in failed for hit in case.hits if hit.figures]
     new = [hit for hit in hits if not any(hit.figures and hit.agrees(old) for old in owned)]
+    doubtful, new = [hit for hit in new if hit.doubt], [hit for hit in new if not hit.doubt]
     victims = [case for case in failed if not case.hits and (case.lost_server or case.lost_process)]
     if not victims and not late and len(failed) == 1:
         sole = failed[0]
         victims = [sole] if not sole.explained or any(hit.raised for hit in new) else []
     if not victims:
-        return new
+        return new + doubtful
     places = {(hit.figures.get("rank"), hit.figures.get("device"), hit.kind) for hit in new}
     one_each = len(new) == len(victims) and len(places) == 1
     for index, hit in enumerate(new):
         next_to_fail = next((case for case in victims if case.line >= hit.line), victims[0])
         # Of several, the latest is the likeliest to have been fatal.
         (victims[index] if one_each else next_to_fail).hits.insert(0, hit)
-    return []
+    return doubtful
 
 
 def _distinct(stray: Sequence[Hit], owned: Sequence[Hit]) -> Iterator[Hit]:

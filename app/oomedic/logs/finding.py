@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from oomedic.logs.invocation import Invocation
 from oomedic.records.model import Model
 
 Kind = Literal["device", "host", "starved"]
@@ -16,6 +17,8 @@ class Finding(Model):
     rule: str
     message: str
     test: str | None = None
+    # Why the log cannot tell the test.
+    doubt: str | None = None
     # The tests that ran before this one in the same process, oldest first.
     after: tuple[str, ...] = ()
     # Without `-v`, pytest names only their files. The last is this test's own.
@@ -31,6 +34,7 @@ class Finding(Model):
     device: int | None = None
     # The CI stage, where it stood before the test's id.
     stage: str | None = None
+    invocation: Invocation | None = None
     # The lines around the OOM, without colour or time stamps.
     excerpt: str = ""
 
@@ -45,3 +49,5 @@ class LogReading(Model):
     # Every test that failed, for whatever reason.
     failed_tests: tuple[str, ...] = ()
     lines: int = 0
+    # Parallel stages wrote to it at once, so their own logs tell more.
+    interleaved: bool = False

@@ -10,6 +10,7 @@ import re2
 from oomedic.logs import lines
 from oomedic.logs.figures import capacity_before, read_figures
 from oomedic.logs.finding import Finding, Kind
+from oomedic.logs.progress import Step
 from oomedic.logs.rules import Phrase, Rulebook
 from oomedic.logs.window import Window
 
@@ -31,7 +32,7 @@ _SOURCE = re2.compile(
 _REPORT = re.compile(r"\w(?:Error|Exception): +[^\s#]|\):? (?:failed|returned|out of)\b")
 _STRING_OR_COMMENT = re.compile(r"\"[^\"]*\"?|(?<![a-z]{2})'[^']*'?|(?:^|\s)#.*|\bexcept .*")
 _FRAME = re.compile(r'File ".*", line \d+|\S+\.py:\d+: (?:in \w+|\w*)$')
-_ELSEWHERE = re.compile(r"\.py::|^\s*(?:_+ .* _+|={3,}.*|Traceback .*)$")
+_ELSEWHERE = re.compile(r"\.py::|^\s*(?:[_―]+ .* [_―]+|={3,}.*|Traceback .*)$")
 _SIZED = re.compile(r"to allocate \d")
 _GOOGLETEST = re.compile(r"\[ +(RUN|OK|FAILED) +\]")
 _SENTENCE_END = re.compile(r"[.!?:;\]] |Error\b")
@@ -50,6 +51,12 @@ class Hit:
     raised: bool
     # The test file that was running, where the log names no test.
     file: str | None = None
+    # Its place in a unittest run.
+    step: Step | None = None
+    # It stands on one line with its test's id.
+    beside_id: bool = False
+    # Why no test may be given it.
+    doubt: str | None = None
 
     def agrees(self, other: "Hit") -> bool:
         """Whether both may tell of one OOM."""
@@ -65,13 +72,13 @@ class Hit:
     def absorb(self, other: "Hit") -> None:
         self.figures = other.figures | self.figures
         self.raised |= other.raised
+        self.beside_id |= other.beside_id
         if self.vague and not other.vague:
             self.rule, self.message, self.vague = other.rule, other.message, False
 
     def finding(self, **test: object) -> Finding:
-        told = {
-            name: getattr(self, name) for name in ("kind", "rule", "line", "message", "excerpt")
-        }
+        names = ("kind", "rule", "line", "message", "excerpt", "doubt")
+        told = {name: getattr(self, name) for name in names}
         return Finding.model_validate(told | self.figures | test)
 
 

@@ -10,7 +10,7 @@ from xml.parsers import expat
 from oomedic.logs.attribution import MAX_FINDINGS, adopt, attribute, finding_of
 from oomedic.logs.finding import Finding, LogReading
 from oomedic.logs.hit import Hit
-from oomedic.logs.pytest_lines import split_dotted, split_stage
+from oomedic.logs.pytest_lines import split_dotted, split_stage, without_decoration
 from oomedic.logs.rules import Rulebook
 from oomedic.logs.session import MAX_AFTER, MAX_CASES, Case
 from oomedic.logs.text import TextReader
@@ -66,7 +66,7 @@ class _Report:
         self.skipped_lines = 0
         self._book = book
         self._depth = 0
-        self._findings: dict[str | None, Finding] = {}
+        self._findings: dict[tuple[str | None, str | None], Finding] = {}
         self._failed_tests: dict[str, None] = {}
         self._earlier: deque[str] = deque(maxlen=MAX_AFTER)
         self._test: str | None = None
@@ -136,7 +136,7 @@ class _Report:
             if case.hits
         ]
         for finding in named:
-            self._findings.setdefault(finding.test, finding)
+            self._findings.setdefault((finding.stage, finding.test), finding)
         told = {(finding.kind, finding.requested_bytes) for finding in self._findings.values()}
         others = (hit.finding() for hit in rest)
         self._stray += [each for each in others if (each.kind, each.requested_bytes) not in told]
@@ -147,7 +147,7 @@ class _Report:
         if test and self._outcome == "failed" and len(self._failed_tests) < MAX_CASES:
             self._failed_tests[split_stage(test)[1]] = None
             for finding in self._find(test, readers) if len(self._findings) < MAX_FINDINGS else ():
-                self._findings.setdefault(finding.test, finding)
+                self._findings.setdefault((finding.stage, finding.test), finding)
         if test and self._outcome != "skipped":
             self._earlier.append(test)
 
@@ -181,6 +181,7 @@ def _read(readers: list[TextReader]) -> tuple[list[Hit], list[Finding]]:
 
 def _test_id(attributes: dict[str, str]) -> str:
     name, dotted = attributes.get("name", "")[:2000], attributes.get("classname", "")[:2000]
+    name = without_decoration(name)
     if ".py::" in name or not dotted:
         return name or "unnamed"
     module, *classes = split_dotted(dotted)

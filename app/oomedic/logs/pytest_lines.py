@@ -1,21 +1,31 @@
-"""The lines in which pytest and unittest name a test."""
+"""The lines in which pytest and its plugins name a test."""
 
 import re
 from dataclasses import dataclass
 
 FAILING = frozenset({"FAILED", "ERROR"})
 _STATUS = r"(PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN)"
+_SUBTEST_FAILED = r"SUBFAIL(?:ED)?"
 _ANY_STATUS = re.compile(_STATUS)
 _NAMES = re.compile(r"(?:::[^\W\d]\w*)+")
 _NOT_IN_A_PATH = re.compile(r"[\s\"'`(\[\]=]")
 _BEFORE = re.compile(
-    rf"(?:\[(gw\d+)\] ?(?:\[[ \d%/]+\] ?)?|(?<![\w-]))(?:SUB)?{_STATUS}"
-    r"(?:\(.*\)|\[.*\]| \[[\d.]+s\])? +$"
+    rf"(?:\[(gw\d+)\] ?(?:\[[ \d%/]+\] ?)?|(?<![\w-]))(?:{_STATUS}|{_SUBTEST_FAILED})"
+    r"(?:[(\[].*[)\]]| \[[\d.]+s\])? +$"
 )
-_AFTER = re.compile(rf"(?:@\S+)?(?: <- \S+)? +{_STATUS}(?![_:]| \d| +\w+:)")
+_AFTER = re.compile(
+    rf"(?: <- \S+)? +(?:{_STATUS}(?![_:]| \d| +\w+:)|(?:[(\[].*[)\]] )?{_SUBTEST_FAILED})"
+)
+# pytest-sugar marks a test once it is over, after its output and its traceback.
+_SUGAR = re.compile(r" ([✓\u2a2fₓsx])+(?: +\d+% .*)?\s*$")
+_SUGAR_STATUS = {"\u2a2f": "FAILED", "ₓ": "ERROR", "s": "SKIPPED"}
+# xdist's `--dist loadgroup` appends it to an id.
+_GROUP = re.compile(r"@[^\s\]]+")
+# absl and testscenarios put a case's values into the method's name.
+_VALUES_IN_NAME = re.compile(r"(?:[=(]|\[[^\s\]]*\]\w)[^\s@]*")
 # Jenkins puts the name of a parallel branch before each line.
 _LABELS = re.compile(r"\s*(?:\[[^\]]*\] +)*")
-_END_OF_ID = re.compile(rf"\](?= - | <- | +{_STATUS}|\s*$)")
+_END_OF_ID = re.compile(rf"\](?=(?:@[^\s\]]+)?(?: - | <- | +(?:SUB)?{_STATUS}| [✓\u2a2fₓ]|\s*$))")
 _ALONE = re.compile(
     r"^\s*(PASSED|FAILED|SKIPPED|XFAIL|XPASS|RERUN)(?![_:]| [a-z(]| [A-Z]+\b)"
     rf"|(?:^\s*|(?<=[^A-Z_ ])){_STATUS}(?: \((?!\w+=\d).*\))?(?: \[[\d.]+s\])?\s*(?:\[[ \d%/]+\])?$"
@@ -23,13 +33,8 @@ _ALONE = re.compile(
 )
 # TensorRT-LLM's stages are named like DGX_H100-4_GPUs-PyTorch-Post-Merge-1.
 _STAGE = re.compile(r"([A-Z][A-Za-z\d_]*(?:-\w+)*-\d+|[A-Z][A-Za-z_]*\d+\w*(?:-\w+)+)/(?=.)")
-_UNITTEST = re.compile(
-    r"(?:\b(ERROR|FAIL)(?: \[[\d.]+s\])?: |^\s*)(\w+) \(([\w.]+)\)(?: \.\.\. ?(.*))?"
-)
-_UNITTEST_STATUS = {"ok": "PASSED", "FAIL": "FAILED", "ERROR": "ERROR", "skipped": "SKIPPED"}
-_UNITTEST_STATUS |= {"expected": "XFAIL"}
 
-_FILE = re.compile(r"((?:\S*[/\\])?(?:test\w*|\w*_test)\.py) ")
+_FILE = re.compile(r" ?((?:\S*[/\\])?(?:test\w*|\w*_test)\.py) ")
 _ONE_LINE_FAILURE = re.compile(r"[^\s\[]+:\d+: (?!\w*Warning:)(?=\S)|(?=\[XPASS\(strict\)\])")
 
 
@@ -54,10 +59,15 @@ def read_mention(body: str) -> Mention | None:
     start = at - len(_NOT_IN_A_PATH.split(body[max(at - 400, 0) : at][::-1], maxsplit=1)[0])
     end = _end_of_parameters(body, names.end())
     test, rest = body[start:end].replace("\\", "/", body.count("\\", start, at)), body[end:]
-    if before := _BEFORE.search(body, max(start - 200, 0), start):
-        return Mention(test, before[2], True, before[1], rest.strip().removeprefix("- "))
+    if group := _GROUP.match(rest):
+        rest = rest[group.end() :]
+    if before := _BEFORE.search(body, max(start - 500, 0), start):
+        reason = rest.strip().removeprefix("- ")
+        return Mention(test, before[2] or "FAILED", True, before[1], reason)
     if after := _AFTER.match(rest):
-        return Mention(test, after[1], False, None, rest[after.end() :])
+        return Mention(test, after[1] or "FAILED", False, None, rest[after.end() :])
+    if marks := _SUGAR.match(rest):
+        return Mention(test, _SUGAR_STATUS.get(marks[1], "PASSED"), True, "sugar", "")
     return Mention(test, None, False, None, rest) if _LABELS.fullmatch(body, 0, start) else None
 
 
@@ -83,23 +93,7 @@ def without_id(body: str) -> str:
 def lone_status(body: str) -> str | None:
     """With `-s`, a test's output comes between its id and its status."""
     found = _ALONE.search(body[-300:]) if _ANY_STATUS.search(body) else None
-    if found:
-        return next(filter(None, found.groups()))
-    return _UNITTEST_STATUS.get(body.strip())
-
-
-def read_unittest(body: str) -> Mention | None:
-    """`test_a (pkg.module.Class.test_a) ... ok`, or the heading `ERROR: test_a (...)`."""
-    found = _UNITTEST.search(body[:1000]) if " (" in body else None
-    if not found or (found[1] is None and found[4] is None):
-        return None
-    heading, method, dotted, rest = found.groups()
-    module, *classes = split_dotted(dotted.removesuffix(f".{method}"))
-    if not classes:
-        return None
-    names = classes if method in ("setUpClass", "tearDownClass") else [*classes, method]
-    status = _UNITTEST_STATUS.get(heading or rest.partition(" ")[0])
-    return Mention("::".join((module, *names)), status, bool(heading), None, rest or "")
+    return next(filter(None, found.groups())) if found else None
 
 
 def split_dotted(dotted: str) -> list[str]:
@@ -109,6 +103,13 @@ def split_dotted(dotted: str) -> list[str]:
     while modules > 1 and parts[modules - 1].lstrip("_")[:1].isupper():
         modules -= 1
     return ["/".join(parts[:modules]) + ".py", *parts[modules:]]
+
+
+def without_decoration(name: str) -> str:
+    """Returns a JUnit case's name without xdist's group or a subtest's description."""
+    if "[" in name.partition(" ")[0]:
+        return re.sub(r"(?<=\])@[^\]]*$", "", name)
+    return re.sub(r"^(\w+)(?:@.*| [(\[].*[)\]])$", r"\1", name)
 
 
 def title_of(test: str) -> str:
@@ -123,6 +124,8 @@ def split_stage(test: str) -> tuple[str | None, str]:
 
 
 def _end_of_parameters(body: str, start: int) -> int:
+    if values := _VALUES_IN_NAME.match(body, start):
+        return values.end()
     if not body.startswith("[", start):
         return start
     if end := _END_OF_ID.search(body, start):

@@ -1,4 +1,4 @@
-"""The rules of `rules.toml` and of a repository, compiled."""
+"""The rules of `rules.toml`, of the engines and of a repository, compiled."""
 
 import functools
 import re
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import re2
 
+from oomedic.engines import ENGINES
 from oomedic.logs.finding import Kind
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _GAP = rf"(?:[ \t\xc2\xa0]|{_WRAP}|\nE |\x1b\[[\d;]*m)+"
 class Rule:
     name: str
     kind: Kind
-    says: str
+    says: tuple[str, ...]
     also: str = ""
     unless: str | None = None
     follows: str | None = None
@@ -48,7 +49,7 @@ class Phrase:
 class Rulebook:
     def __init__(self, own: tuple["LogRule", ...]) -> None:
         data = _data()
-        self._rules = [_rule(entry) for entry in data["rules"]]
+        self._rules = [*_engines_rules(), *map(_rule, data["rules"])]
         self._own = [(rule, _own_pattern(rule)) for rule in own]
         self._any = _set_of(_spaced(rule.says, True) for rule in self._rules)
         self._ignored = _linear(_either(data["ignore"]))
@@ -64,7 +65,7 @@ class Rulebook:
         self._figures = [_sized(pattern) for pattern in data["figures"]]
         self._any_figure = _set_of(self._figures)
         self.capacity_before = _sized(data["capacity_before"])
-        phrases = {phrase for entry in data["rules"] for phrase in entry["says"]}
+        phrases = {phrase for rule in self._rules for phrase in rule.says}
         cues = [*sorted(map(_wrappable, phrases)), *data["lost_server"], *data["lost_process"]]
         self.cues = f"(?i:{_either(cues)})"
         # In the raw log a line starts with a time stamp, so an anchor is tried only later.
@@ -101,7 +102,7 @@ class Rulebook:
                 if own.kind == "ignore":
                     return None
                 groups = {key: value for key, value in found.groupdict().items() if value}
-                rule = Rule(own.name, own.kind, own.pattern)
+                rule = Rule(own.name, own.kind, (own.pattern,))
                 return Phrase(rule, found.start(), found.end(), groups)
         fitting = self._any.Match(text)
         if not fitting or self._ignored.search(text):
@@ -165,13 +166,18 @@ def _data() -> dict[str, Any]:
 
 
 def _rule(entry: dict[str, Any]) -> Rule:
-    says = "(?i)" + _either(entry["says"])
+    says = tuple(entry["says"])
     also, unless, vague = entry.get("and", ""), entry.get("unless"), entry.get("vague", False)
     return Rule(entry["name"], entry["kind"], says, also, unless, entry.get("follows"), vague)
 
 
-def _spaced(says: str, wrapped: bool) -> str:
-    return says.replace(" ", r"\s*" if wrapped else r"\s+")
+def _engines_rules() -> list[Rule]:
+    failures = (failure for engine in ENGINES.values() for failure in engine.failures)
+    return [Rule(each.name, each.kind, each.says, each.also) for each in failures]
+
+
+def _spaced(says: tuple[str, ...], wrapped: bool) -> str:
+    return "(?i)" + _either(says).replace(" ", r"\s*" if wrapped else r"\s+")
 
 
 def _either(patterns: Iterable[str]) -> str:

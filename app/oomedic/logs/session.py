@@ -4,6 +4,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from oomedic.logs.hit import Hit
+from oomedic.logs.progress import Progress
 from oomedic.logs.pytest_lines import FAILING, Mention, title_of
 
 MAX_AFTER = 200
@@ -48,6 +49,16 @@ class Case:
     lost_process: bool = False
     after_files: tuple[str, ...] = ()
 
+    def take(self, hit: Hit) -> None:
+        """Adds a hit, or joins it to the one that tells of the same OOM."""
+        for index, known in enumerate(self.hits):
+            if known.agrees(hit):
+                first, second = (known, hit) if known.line <= hit.line else (hit, known)
+                first.absorb(second)
+                self.hits[index] = first
+                return
+        self.hits.append(hit)
+
 
 class Session:
     def __init__(self, allowance: Allowance, parent: Case | None = None) -> None:
@@ -61,6 +72,9 @@ class Session:
         self.passed: bool | None = None
         # It began with pytest's banner.
         self.announced = False
+        # Other programs wrote to the log meanwhile, so no line says anything of the next.
+        self.interleaved = False
+        self.progress = Progress()
         self.in_traceback = False
         # In a part of the report that tells of tests that did not fail.
         self.muted = False
@@ -84,9 +98,14 @@ class Session:
     def empty(self) -> bool:
         return not (self.cases or self.tracebacks or self.listed or self.stray)
 
+    @property
+    def is_own_run(self) -> bool:
+        """Whether its start was seen, so that it is more than what followed the last run."""
+        return self.announced or self.progress.is_unittest or bool(self.progress.script)
+
     def owner(self, line: int) -> Case | None:
         """The test to which the log's present lines belong."""
-        return self._case(self.running, line) if self.running else self._reporting
+        return self.case(self.running, line) if self.running else self._reporting
 
     def mention(self, mention: Mention, line: int) -> None:
         if mention.worker:
@@ -126,6 +145,8 @@ class Session:
         self.listing = False
 
     def enter_file(self, path: str) -> None:
+        # Some plugins print a traceback at once, and then go on with the run.
+        self.enter_part()
         if path not in self.files[-1:]:
             self.files = [*self.files[-MAX_AFTER:], path]
 
@@ -156,9 +177,12 @@ class Session:
         hits = owner.hits if owner else self.stray
         if self.files and not (owner or self.finished):
             hit.file = self.files[-1]
+        if not (owner or self.announced or self.progress.has_report):
+            hit.step = self.progress.current
+            hit.step.has_hits = True
         for known in reversed(hits):
             near = owner or hit.line - known.line <= NEAR or known.figures == hit.figures
-            if near and known.file == hit.file and known.agrees(hit):
+            if near and (known.file, known.step) == (hit.file, hit.step) and known.agrees(hit):
                 known.absorb(hit)
                 return
         if len(hits) >= (_MAX_HITS_OF_A_TEST if owner else _MAX_STRAY_HITS):
@@ -191,12 +215,12 @@ class Session:
             earlier.append(test)
 
     def _fail(self, test: str, status: str | None, line: int, worker: str | None = None) -> Case:
-        case = self._case(test, line, worker)
+        case = self.case(test, line, worker)
         case.errored = status == "ERROR" and (case.errored or not case.failed)
         case.failed = True
         return case
 
-    def _case(self, test: str, line: int, worker: str | None = None) -> Case:
+    def case(self, test: str, line: int, worker: str | None = None) -> Case:
         if test in self.cases:
             return self.cases[test]
         case = Case(test, line)

@@ -4,10 +4,10 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from oomedic.logs import commits, lines, transcript
+from oomedic.logs import commands, commits, lines, transcript
 from oomedic.logs.attribution import attribute
 from oomedic.logs.cues import Cues
-from oomedic.logs.finding import LogReading
+from oomedic.logs.finding import Finding, LogReading
 from oomedic.logs.rules import Rulebook, sieve
 from oomedic.logs.session import MAX_AFTER
 from oomedic.logs.window import MARGIN, REACH, Window, line_around
@@ -25,10 +25,11 @@ _WRAPPED_ID = re.compile(rb" *FAILED \S+(?:\r?\n(?!FAILED|ERROR)\S*){1,4} ?- ")
 
 class TextReader:
     def __init__(self, book: Rulebook, *, first_line: int = 1, in_traceback: bool = False) -> None:
-        cues = f"{book.cues}|{transcript.CUES}|{commits.CUES}"
+        cues = f"{book.cues}|{transcript.CUES}|{commits.CUES}|{commands.CUES}"
         self._sieves = [sieve(cues), *(sieve(own, utf8=True) for own in book.own_cues)]
         self.transcript = transcript.Transcript(book, in_traceback=in_traceback)
         self._commits = commits.Commits()
+        self._commands = commands.Commands()
         self._passed_over: deque[bytes] = deque(maxlen=_MAX_PASSED_OVER)
         self._tests_seen = False
         # The last block held no cue.
@@ -45,11 +46,12 @@ class TextReader:
         self.close()
         findings, failed = attribute(self.transcript.sessions)
         return LogReading(
-            findings=tuple(findings),
+            findings=tuple(map(self._with_invocation, findings)),
             commit=self._commits.main,
             commits=tuple(self._commits.all),
             failed_tests=tuple(failed),
             lines=self._number - 1,
+            interleaved=self.transcript.was_interleaved,
         )
 
     def feed(self, chunk: bytes) -> None:
@@ -72,6 +74,10 @@ class TextReader:
         self._sift(data, len(data))
         self._catch_up()
 
+    def _with_invocation(self, finding: Finding) -> Finding:
+        told = finding.test and self._commands.invocation(finding.test, finding.line)
+        return finding.model_copy(update={"invocation": told}) if told else finding
+
     def _joined(self) -> bytes:
         data = b"".join(self._pieces)
         if len(self._sieves) == 1:
@@ -87,6 +93,8 @@ class TextReader:
             parts = window.lines()
             self._commits.read(lines.body(parts[0]), window)
             self.transcript.read(window, parts)
+            if not self.transcript.within_run:
+                self._commands.read(parts[0], window.number)
             self._tests_seen |= ".py::" in parts[0]
             self._number += len(parts) - 1
             self._position = end

@@ -1,18 +1,17 @@
 """Follows the test runs in a log, from the lines that the sieve let through."""
 
 import re
-from dataclasses import replace
 
-from oomedic.logs import lines
+import re2
+
+from oomedic.logs import lines, unittest_lines
 from oomedic.logs.hit import read_hit, said
 from oomedic.logs.pytest_lines import (
     FAILING,
-    Mention,
     lone_status,
     read_file,
     read_mention,
     read_one_line_failure,
-    read_unittest,
     without_id,
 )
 from oomedic.logs.rules import Rulebook
@@ -28,23 +27,25 @@ _END = rf"{_COLOURS} *\r*\n"
 # Every line that changes whose output follows, but for a test's start and its pass.
 CUES = "|".join(
     (
-        rf"FAILED|FAIL{_END}|ERROR{_COLOURS}(?: +{_COLOURS} *\[[ \d%/]+\])?{_END}",
+        rf"FAILED|ERROR{_COLOURS}(?: +{_COLOURS} *\[[ \d%/]+\])?{_END}",
         rf"ERROR{_COLOURS} (?:\[[\d.]+s\] )?[^\s:]+\.py{_COLOURS}::",
-        r"(?:ERROR|FAIL)(?: \[[\d.]+s\])?: \w+ \([\w.]+\)",
-        r"\w\) \.\.\. |Ran \d+ tests? in|python3? \S*test\w*\.py",
-        rf"[\n ]ok{_END}|\[CI Test Method\]|test\w*\.py{_COLOURS} ",
-        rf" _+{_END}|= {_COLOURS}(?:{_PARTS})|-- Docs: ",
+        rf"test\w*\.py{_COLOURS} |SUBFAIL|\[Pipeline\] (?:{{ \(Branch: |(?:// )?parallel)",
+        # The bytes are the last of pytest-sugar's rule and of its marks of failure.
+        rf" (?:_+|(?:\xe2\x80\x95)+){_END}|\xe2\xa8\xaf|\xe2\x82\x93|Results \(\d",
+        rf"= {_COLOURS}(?:{_PARTS})|-- Docs: |Test session starts \(",
+        unittest_lines.CUES,
         rf"(?:passed|failed|errors?|skipped|warnings?|deselected|reruns?){_COLOURS} in [\d.]+ ?s",
     )
 )
 _PART = re.compile(rf"=+ ({_PARTS})[\w ()]* =+$")
 _COUNT = r"\d+ (?:subtests? )?(?:x?passed|x?failed|errors?|skipped|warnings?|deselected|reruns?)"
 _LAST_LINE = re.compile(rf"(?:^|= )({_COUNT}(?:, \d+ [a-z ]+)*) in [\d.]+ ?s|^Ran \d+ tests? in")
-_TITLE = re.compile(
-    r"(?:^|\s)_+ (ERROR (?:at \w+ of|collecting) )?(_*[^\W\d_][\w./-]*(?:\[.*\])?) _+\s*$"
+_RESULTS = re.compile(r"Results \(\d[^)]*\):$")
+# A subtest's description follows its test's name.
+_TITLE = re2.compile(
+    r"(?:^|\s)(?:_+|―+) (ERROR (?:at \w+ of|collecting) |\[doctest\] )?"
+    r"(_*\pL[^\s\[]*(?:\[.*?\]\S*)?)(?: [(\[].*[)\]])? (?:_+|―+)\s*$"
 )
-_SCRIPT = re.compile(r"\bpython3? (\S*test\w*\.py)")
-_SGLANG_METHOD = re.compile(r"\[CI Test Method\] (\w+)\.(\w+)")
 _TEST_FILE = re.compile(
     r'^\s*(?:File ")?((?:[^\s"]*[/\\])?(?:test_\w*|\w*_test)\.py)(?::\d+:|", line \d+)'
 )
@@ -61,13 +62,22 @@ class Transcript:
         self._session.in_traceback = in_traceback
         self._outer: list[Session] = []
         self.sessions = [self._session]
-        # The file that unittest calls `__main__`.
-        self._script: str | None = None
+        # The branches of Jenkins' `parallel` that have begun, for each such step that is open.
+        self._branches: list[int] = []
+        self.was_interleaved = False
+        # A run of pytest that had not ended when the next began.
+        self._unfinished: Session | None = None
 
     @property
     def listing(self) -> bool:
         """Whether every failure must be shown, to be counted, whatever its words."""
         return self._session.listing
+
+    @property
+    def within_run(self) -> bool:
+        """Whether a line here is a test's output or a parallel stage's, and so not CI's echo."""
+        session = self._session
+        return session.interleaved or session.announced or session.progress.named_any
 
     def progress(self, line: str, number: int) -> None:
         """For a line that the sieve passed over: a test's start, its pass, or a listed failure."""
@@ -82,16 +92,23 @@ class Transcript:
     def read(self, window: Window, parts: list[str]) -> None:
         line = parts[0] + "".join(" " * part.startswith(" ") + said(part) for part in parts[1:])
         body = lines.body(line)
-        if self._read_heading(body.strip(), window):
+        if self._read_heading(body.strip(), window) or self._read_pipeline(body):
             return
+        if script := unittest_lines.read_script(body):
+            self._run_script(*script)
         session = self._session
         if session.listing and (error := self._list(body, window.number)):
-            self._read_output(window, f"- {error}", raised=True)
+            self._read_output(window, f"- {error}", raised=True, beside_id=False)
             return
         unnamed = session.announced and not (session.running or session.finished)
         if unnamed and (file := read_file(body)):
             session.enter_file(file)
-        mention = self._mention(body, window)
+        mention = read_mention(body) or unittest_lines.read_heading(session, body)
+        progress = session.progress
+        if mention and mention.test.startswith(unittest_lines.MAIN):
+            progress.script = progress.script or _test_file(window)
+        if not (mention or session.announced or session.in_traceback or progress.has_report):
+            unittest_lines.follow(session, line, window)
         if mention:
             session.mention(mention, window.number)
             if mention.status not in (None, *FAILING):
@@ -101,7 +118,8 @@ class Transcript:
             )
         status = None if mention else lone_status(body)
         if not session.muted:
-            self._read_output(window, without_id(line), bool(mention and mention.reported))
+            reported = bool(mention and mention.reported)
+            self._read_output(window, without_id(line), raised=reported, beside_id=reported)
         if status:
             session.finish(status, window.number)
 
@@ -111,7 +129,7 @@ class Transcript:
             self._session.list_failure(number, last=bool(error))
         return error
 
-    def _read_output(self, window: Window, line: str, raised: bool) -> None:
+    def _read_output(self, window: Window, line: str, *, raised: bool, beside_id: bool) -> None:
         session, body = self._session, lines.body(line)
         phrase = self._book.match(body.strip(), wrapped=window.wrapped, unwrapped=window.unwrapped)
         if phrase and (raised or session.wants(phrase.rule.name, window.number)):
@@ -121,6 +139,7 @@ class Transcript:
             )
             if hit:
                 hit.message = hit.message.removeprefix("- ")
+                hit.beside_id = beside_id
                 session.add(hit)
         # While a test runs, it may be polling a server that is still starting.
         if not session.running and not body.startswith(("    ", ">")):
@@ -128,27 +147,38 @@ class Transcript:
             owner.lost_server = owner.lost_server or bool(self._book.lost_server.search(line))
             owner.lost_process = owner.lost_process or bool(self._book.lost_process.search(line))
 
-    def _mention(self, body: str, window: Window) -> Mention | None:
-        if mention := read_mention(body):
-            return mention
-        if script := _SCRIPT.search(body):
-            self._script = _relative(script[1])
-        if self._script and (method := _SGLANG_METHOD.search(body)):
-            # Nothing marks its end, so the output that follows may be the next class's.
-            self._session.remember(None, f"{self._script}::{method[1]}::{method[2]}")
-        mention = read_unittest(body)
-        if mention and mention.test.startswith("__main__.py::"):
-            self._script = self._script or (_test_file(window) if mention.reported else None)
-            test = mention.test.replace("__main__.py", self._script or "__main__.py", 1)
-            self._rename(mention.test, test)
-            return replace(mention, test=test)
-        return mention
+    def _run_script(self, path: str, alone: bool) -> None:
+        session = self._session
+        if session.announced or session.in_traceback:
+            return
+        # The file before may have hung, and then has no last line.
+        if alone and session.is_own_run and not session.progress.has_report:
+            self._open(Session(self._allowance))
+        if alone or not self._session.progress.is_unittest:
+            self._session.progress.script = _relative(path)
 
-    def _rename(self, old: str, new: str) -> None:
-        if old != new and (case := self._session.cases.pop(old, None)):
-            case.name = new
-            case.after = case.after.replace("__main__.py::", f"{self._script}::")
-            self._session.cases[new] = case
+    def _read_pipeline(self, body: str) -> bool:
+        """Jenkins joins the output of parallel branches line by line, and labels none."""
+        step = body.partition("[Pipeline] ")[2].strip()
+        before = self._interleaved
+        if step == "parallel":
+            self._branches = [*self._branches[-_MAX_NESTING:], 0]
+        elif step.startswith("{ (Branch: "):
+            self._branches = self._branches or [0]
+            self._branches[-1] += 1
+        elif step == "// parallel":
+            del self._branches[-1:]
+        else:
+            return False
+        if before != self._interleaved:
+            self.was_interleaved = True
+            self._outer = []
+            self._open(Session(self._allowance))
+        return True
+
+    @property
+    def _interleaved(self) -> bool:
+        return max(self._branches, default=0) > 1
 
     def _read_heading(self, text: str, window: Window) -> bool:
         if text.endswith("=") and (part := _PART.search(text[-300:])):
@@ -160,12 +190,20 @@ class Transcript:
                 self._session.enter_part(muted=bool(re.match(_MUTED, part[1])))
                 self._session.finished = True
                 self._session.listing = part[1] == "FAILURES"
+        elif text.startswith("Test session starts ("):
+            self._begin(window.number)
+        elif _RESULTS.match(text):
+            self._end(passed=not re.search(r"\d (failed|error)", " ".join(window.after(2))))
         elif text.startswith("-- Docs: "):
             self._session.enter_part()
         elif " in " in text and (last := _LAST_LINE.search(text[:300])):
             counts = last[1] or " ".join(window.after(2)).lower()
+            if last[1]:
+                self._note_overlap()
+            else:
+                unittest_lines.count_passes(self._session, f"{text} {counts}")
             self._end(passed=not re.search(r"\bfailed|\berror", counts))
-        elif text.endswith("_") and (title := _TITLE.search(text)):
+        elif text.endswith(("_", "―")) and (title := _TITLE.search(text)):
             of_a_test = "test" in title[2].lower()
             # Programs underline their own headings too.
             if of_a_test or not self._session.running:
@@ -182,9 +220,21 @@ class Transcript:
             # Ids before the first banner are a list of tests to run.
             self._session.enter_part()
         parent = self._session.owner(number)
+        if self._session.announced and not (parent or self._session.finished):
+            self._unfinished = self._session
         self._outer = [*self._outer, self._session][-_MAX_NESTING:] if parent else []
         self._open(Session(self._allowance, parent))
         self._session.announced = True
+
+    def _note_overlap(self) -> None:
+        """A report with no start of its own is that of a run which went on beside a later one."""
+        if self._unfinished and self._session.finished and not self._session.announced:
+            recent = self.sessions[-_MAX_NESTING:]
+            for session in recent[
+                recent.index(self._unfinished) if self._unfinished in recent else -2 :
+            ]:
+                session.interleaved = True
+            self._unfinished = None
 
     def _end(self, *, passed: bool) -> None:
         session = self._session
@@ -195,8 +245,7 @@ class Transcript:
             or session.listed
             or any(case.failed for case in session.cases.values())
         )
-        session.passed = passed and not failures
-        self._script = None
+        session.passed = passed and not (failures or session.interleaved)
         if self._outer:
             self._session = self._outer.pop()
         else:
@@ -206,7 +255,7 @@ class Transcript:
         last = self.sessions[-1]
         if (last.passed or last.empty) and last not in self._outer:
             self.sessions.pop()
-        self._session = session
+        self._session, session.interleaved = session, self._interleaved
         if len(self.sessions) < _MAX_SESSIONS:
             self.sessions.append(session)
 

@@ -100,7 +100,7 @@ def _print_finding(finding: Finding) -> None:
         f"any earlier tests of {', '.join(finding.after_files[-3:])}" if finding.after_files else ""
     )
     rows = {
-        "test": finding.test or "not named in the log",
+        "test": finding.test or f"unknown: {finding.doubt or 'the log names none'}",
         "after": finding.after[-1] + earlier if finding.after else files,
         "memory": ", ".join(sizes),
         "message": finding.message if len(finding.message) < 200 else f"{finding.message[:197]}...",

@@ -7,6 +7,7 @@ import pytest
 from pydantic import ByteSize, TypeAdapter
 
 from oomedic.config import parse_config
+from oomedic.engines import ENGINES
 from oomedic.errors import InputError
 from support.ci_logs import GIB, findings
 
@@ -33,7 +34,9 @@ def test_finds_nothing_in_what_only_sounds_like_an_oom(log):
 
 def test_every_rule_has_a_case():
     rules = tomllib.loads(resources.files("oomedic.logs").joinpath("rules.toml").read_text())
-    assert {rule["name"] for rule in rules["rules"]} == {c["rule"] for c in CASES if "rule" in c}
+    engines = {failure.name for engine in ENGINES.values() for failure in engine.failures}
+    names = {rule["name"] for rule in rules["rules"]} | engines
+    assert names == {c["rule"] for c in CASES if "rule" in c}
 
 
 @pytest.mark.parametrize(
