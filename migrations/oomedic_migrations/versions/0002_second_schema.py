@@ -1,4 +1,4 @@
-"""Adds columns only, so every row of the first schema stays as it is."""
+"""Adds columns, and fills them from what the first schema holds."""
 
 import json
 
@@ -18,6 +18,12 @@ def upgrade() -> None:
     for name in _JOB_COLUMNS:
         op.add_column("deliveries", sa.Column(name, sa.Text))
     _name_the_jobs()
+    op.add_column("waivers", _flag("requested"))
+    op.execute("UPDATE waivers SET requested = TRUE, outcome = NULL WHERE outcome = 'requested'")
+
+
+def _flag(name: str) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
 
 
 def _name_the_jobs() -> None:

@@ -60,6 +60,8 @@ class WaiverRow(Table):
     # The last rerun, and how it ended.
     checked_at: Mapped[datetime | None]
     outcome: Mapped[str | None]
+    # A person has asked for a rerun that has not begun.
+    requested: Mapped[bool] = mapped_column(default=False)
     bug_id: Mapped[int | None] = mapped_column(ForeignKey("bugs.id"))
 
     repository: Mapped[Repository] = relationship()
