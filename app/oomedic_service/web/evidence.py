@@ -22,7 +22,8 @@ LOG_TAIL_BYTES = 256 * 2**10
 _CHUNK_BYTES = 64 * 2**10
 # With an origin of its own, and no scripts, forms or requests, a report can only be looked at.
 _SANDBOX = (
-    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+    "sandbox allow-downloads; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "frame-ancestors 'none'"
 )
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 router = APIRouter(include_in_schema=False, dependencies=[Depends(admit)])
@@ -54,6 +55,12 @@ def log_page(request: Request, context: AppContext, investigation_id: RowId, pat
         text=(text.partition("\n")[2] or text) if is_cut else text,
         cut_to=LOG_TAIL_BYTES if is_cut else None,
     )
+
+
+@router.get("/investigations/{investigation_id}/{path:path}")
+def file_beside_report(context: AppContext, investigation_id: RowId, path: str) -> Response:
+    """The report links to the other files of its folder by their names."""
+    return download(context, investigation_id, path)
 
 
 def readable(log: str, context: Context) -> str:

@@ -17,7 +17,9 @@ def act_on_bug(
 ) -> Response:
     page = request.state.back = f"/bugs/{bug_id}"
     with context.transaction() as session:
-        bug.act(session, bug_id, action, form.get("commit", ""), _ACTOR)
+        commit = form.get("commit", "")
+        if not bug.was_just_done(session, bug_id, action, commit, _ACTOR):
+            bug.act(session, bug_id, action, commit, _ACTOR)
     return RedirectResponse(page, 303)
 
 

@@ -81,6 +81,8 @@ def _worth_showing(
     queued = [each for each in everything if each.state == InvestigationState.QUEUED]
     failed = [each for each in everything[:1] if each.state == InvestigationState.FAILED]
     done = [e for e in everything if e.state == InvestigationState.DONE and e.kind == "repair"]
+    # A pull request's result is shown only where the default branch has none.
+    done = [each for each in done if not each.pr_number] or done
     # With several platforms the gravest verdict counts, and it need not be the newest.
     deciding = [each for each in done if each.verdict == found.verdict]
     return next(iter(running + queued + failed), None), next(iter(deciding + done), None)

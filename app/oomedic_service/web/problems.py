@@ -1,6 +1,7 @@
 """Errors, as a page for a person and as JSON for a program."""
 
 import logging
+import re
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -55,8 +56,12 @@ async def _not_signed_in(request: Request, _: Exception) -> Response:
         return _answer(
             request, 401, "Send `Authorization: Bearer` and the dashboard token.", CHALLENGE
         )
-    here = url_with(request, page=request.query_params.get("page"))
-    return sign_in_form(request, here if request.method == "GET" else "/")
+    if request.method == "GET":
+        return sign_in_form(request, url_with(request, page=request.query_params.get("page")))
+    # A button's address is its page's, and then what it does.
+    page = re.match(r"/bugs/[0-9]+|/backlog|/", request.scope["path"])
+    ended = "Your session had ended, so nothing was done. Sign in, and press the button again."
+    return sign_in_form(request, page[0] if page else "/", ended)
 
 
 async def _refused(request: Request, error: HTTPException) -> Response:

@@ -19,13 +19,15 @@ STATES = {
     BugState.RUNNING: Label("In trials", "busy", "A runner is on it."),
     BugState.IN_REVIEW: Label("In review", "review", "A pull request waits for a reviewer."),
     BugState.NEEDS_FIX: Label("Needs a real fix", "bad", "Tuning will not do. A person must act."),
-    BugState.PASSING: Label("Passing", "good", "It did not run out of memory. Any waiver stays."),
+    BugState.PASSING: Label(
+        "Not reproduced", "good", "It did not run out of memory. Any waiver stays."
+    ),
     BugState.FIXED: Label("Fixed", "good", "It reopens if the test runs out of memory again."),
     BugState.IGNORED: Label("Ignored", "plain", "Failures are counted, and nothing is run."),
 }
 
 _TONES = {
-    "good": "tuning fragmentation already_fixed real_fix excluded done acted passed passing",
+    "good": "tuning fragmentation already_fixed real_fix excluded done acted passed not_reproduced",
     "bad": "leak regression still_leaking still_failing found failed oom",
     "warn": "hardware_floor residue inconclusive tuning_only not_checked needs_approval "
     "fails_otherwise",
@@ -36,4 +38,5 @@ _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split
 
 def label(word: str) -> Label:
     """For a verdict, an outcome, or the state of a check, an investigation or a delivery."""
+    word = "not_reproduced" if word == BugState.PASSING else word
     return Label(word.replace("_", " "), _TONE_OF.get(word, "plain"))

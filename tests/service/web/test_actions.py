@@ -2,7 +2,7 @@ import pytest
 
 from oomedic_service.store.models import Approval, Event, WaiverRow
 from support.dashboard import BEARER, add_waiver, sign_in
-from support.intake import OTHER_TEST, TEST, failure_log, watching
+from support.intake import OTHER_TEST, PLATFORMS, TEST, failure_log, watching
 
 
 @pytest.fixture
@@ -70,3 +70,31 @@ def test_the_backlog_s_buttons(watch):
     assert "being read" in watch.client.get("/backlog").text
     watch.settle("sync_waivers")
     assert "being read" not in watch.client.get("/backlog").text
+
+
+def test_a_double_click_acts_once_and_reports_no_fault(watch):
+    watch.fail()
+    key = {"form_key": sign_in(watch.client)}
+    for action in ("cancel", "retry", "ignore", "retry"):
+        answers = [watch.client.post(f"/bugs/1/{action}", data=key) for _ in range(2)]
+        assert [answer.status_code for answer in answers] == [303, 303]
+    assert (watch.history().count("retried"), len(watch.queued())) == (2, 1)
+
+
+def test_a_press_after_the_session_has_ended_says_that_nothing_was_done(watch):
+    watch.fail()
+    key = {"form_key": sign_in(watch.client)}
+    watch.client.cookies.clear()
+    page = watch.client.post("/bugs/1/cancel", data=key).text
+    assert "nothing was done" in page and 'name="next" value="/bugs/1"' in page
+    assert len(watch.queued()) == 1
+
+
+def test_a_bug_seen_only_in_a_pull_request_is_found_by_its_number_and_platform(watch):
+    watch.configure(PLATFORMS)
+    pull = watch.propose(fork=True)
+    watch.fail(pull=pull, labels=["h100"])
+    [bug] = watch.client.get("/api/bugs", headers=BEARER).json()["bugs"]
+    assert bug["platforms"] == ["H100"]
+    for query in ({"q": f"#{pull.number}"}, {"q": "h100"}, {"platform": "H100"}):
+        assert watch.client.get("/api/bugs", params=query, headers=BEARER).json()["bugs"] == [bug]

@@ -39,6 +39,7 @@ def test_filters_search_and_order(any_context, any_client):
         "q=%25": ["old_100%"],
         "q=new_one": [],
         "q=%2341": ["leaky"],
+        "q=%234": [],
         "q=6597570": ["often"],
     }.items():
         assert names(any_client, query) == expected, query
@@ -74,7 +75,7 @@ def test_pages_keep_the_filters(context, client):
     assert 'href="/?q=a.py&amp;per_page=2&amp;page=2"' in client.get("/?q=a.py&per_page=2").text
     beyond = client.get("/?q=a.py&per_page=2&page=70")
     assert beyond.headers["location"] == "/?q=a.py&per_page=2&page=2"
-    assert "No bug matches" in client.get("/?q=nothing").text
+    assert "No open bug matches" in client.get("/?q=nothing").text
 
 
 def test_more_bugs_take_no_more_queries(context, client):
@@ -100,3 +101,36 @@ def test_an_empty_list_is_no_good_news_while_deliveries_are_in_trouble(any_conte
     for state, reason in (("pending", "Waiting: cannot reach GitHub"), ("failed", "No log came")):
         add_delivery(any_context, state, state=state, reason=reason)
         assert reason in any_client.get("/").text
+
+
+def test_a_test_is_found_by_its_path_from_the_repository_s_root(context, client):
+    add_bug(context, "accuracy/test_a.py::test_a[x/y]")
+    add_bug(context, "speed/test_a.py::test_a[x/y]")
+    for pasted in ("tests/defs/accuracy/test_a.py", "./tests/accuracy/test_a.py::test_a[x/y]"):
+        assert names(client, f"q={pasted}") == ["accuracy/test_a.py::test_a[x/y]"]
+
+
+def test_a_search_says_that_closed_bugs_match(context, client):
+    add_bug(context, "a.py::test_gone", state="fixed")
+    assert 'href="/?q=gone&amp;state=all">1 closed bug</a>' in client.get("/?q=gone").text
+    assert "closed bug" not in client.get("/?q=other").text
+
+
+def test_a_pull_request_s_result_never_passes_for_the_default_branch_s(context, client):
+    bug = add_bug(context, verdict="leak")
+    add_investigation(context, bug, reports.leak(reason="The fork's."), pr_number=3)
+    page = client.get("/bugs/1").text
+    assert "The fork" in page and "not on the default branch" in page
+    ours = add_investigation(context, bug, reports.tuning())
+    add_investigation(context, bug, reports.leak(reason="The fork's."), pr_number=3)
+    page = client.get("/bugs/1").text
+    assert "The fork" not in page and f"/investigations/{ours.id}/evidence/report.md" in page
+
+
+def test_a_fork_that_waits_beside_a_mitigation_is_under_needs_approval(context, client):
+    bug = add_bug(context, state="needs_fix", mitigated=True)
+    add_investigation(context, bug, state="needs_approval", pr_number=3)
+    add_bug(context, "b.py::test_b", state="needs_fix")
+    assert names(client, "state=needs_approval") == [bug.test]
+    section = client.get("/").text.partition('id="needs_approval"')[2].partition("</section>")[0]
+    assert ('href="/bugs/1"' in section, 'href="/bugs/2"' in section) == (True, False)

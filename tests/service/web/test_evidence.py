@@ -1,3 +1,6 @@
+import re
+from urllib.parse import urljoin
+
 from oomedic_service.web.evidence import LOG_TAIL_BYTES
 from support import reports
 from support.dashboard import add_bug, add_investigation
@@ -17,7 +20,9 @@ def test_a_runner_s_file_is_downloaded_or_sandboxed(context, client):
         assert answer.headers["x-content-type-options"] == "nosniff"
     report = client.get("/investigations/1/report")
     assert report.content == files["report.html"]
-    assert report.headers["content-security-policy"].startswith("sandbox; default-src 'none'")
+    assert report.headers["content-security-policy"].startswith(
+        "sandbox allow-downloads; default-src 'none'"
+    )
     for path in ("1/evidence/..%2F..%2Foomedic.db", "2/evidence/report.html", "2/report"):
         assert client.get(f"/investigations/{path}").status_code == 404
 
@@ -31,3 +36,13 @@ def test_a_log_is_shown_plain_and_without_secrets(context, client):
     assert ">red\nkey " in page and WEBHOOK_SECRET not in page and "the last" not in page
     page = client.get("/investigations/1/log/long.txt").text
     assert "last line" in page and "first line" not in page and "the last 256.00 KiB" in page
+
+
+def test_the_opened_report_s_links_lead_to_its_files(context, client):
+    trials = [it.model_copy(update={"files": {"log": "log.txt"}}) for it in reports.leak().trials]
+    logs = {f"{trial.folder}/log.txt": b"a log" for trial in trials}
+    add_investigation(context, add_bug(context), reports.leak(trials=tuple(trials)), files=logs)
+    here = "/investigations/1/report"
+    links = re.findall(r'href="(?!https?:)([^"#]+)"', client.get(here).text)
+    assert {"snapshot.pickle", "trials/01/log.txt"} <= set(links)
+    assert {client.get(urljoin(here, link)).status_code for link in links} == {200}

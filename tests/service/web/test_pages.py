@@ -63,7 +63,7 @@ def test_no_odd_address_is_a_server_error(any_context, any_client):
         addresses += [f"/?state={value}&verdict={value}&sort={value}", f"/?{value}={value}&q=a&q=b"]
         addresses += [f"/bugs/{value}", f"/api/investigations/{value}", f"/static/{value}"]
         addresses += [f"/investigations/1/{kind}/{value}" for kind in ("evidence", "log")]
-        addresses += [f"/sign-in?link={value}&next={value}"]
+        assert client_of(any_context).get(f"/sign-in?link={value}&next={value}").status_code < 500
         for address in addresses:
             assert any_client.get(address).status_code < 500, address
     refused = any_client.get("/?sort=sideways")

@@ -1,6 +1,6 @@
 """One bug, with its failures, investigations and history."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from fastapi import HTTPException
@@ -10,6 +10,8 @@ from sqlalchemy.orm import Session
 
 from oomedic.errors import InputError
 from oomedic_service.bugs import actions
+from oomedic_service.bugs.ledger import lock_bug
+from oomedic_service.store.columns import now
 from oomedic_service.store.models import Bug, Event, Failure, Investigation
 from oomedic_service.web.views.bugs import BugSummary, summarise
 from oomedic_service.web.views.investigations import InvestigationSummary, summarise_investigation
@@ -19,6 +21,13 @@ Action = Literal["retry", "cancel", "approve", "ignore"]
 # A test that fails in every CI run has thousands of failures.
 NEWEST_FAILURES = 20
 NEWEST_LINES = 100
+_DOUBLE_CLICK = timedelta(seconds=10)
+_RECORDED_AS = {
+    "retry": "retried",
+    "cancel": "cancelled",
+    "approve": "approved",
+    "ignore": "ignored",
+}
 
 
 class FailureSummary(View):
@@ -85,6 +94,17 @@ def act(session: Session, bug_id: int, action: Action, commit: str, actor: str) 
         actions.approve(session, bug, actor, commit)
     else:
         raise InputError("Approving needs `commit`: the full id of the commit that you have read.")
+
+
+def was_just_done(session: Session, bug_id: int, action: Action, commit: str, actor: str) -> bool:
+    """Whether this press only repeats the last one, as the second of a double click does."""
+    lock_bug(session, _find(session, bug_id))
+    presses = select(Event).filter_by(bug_id=bug_id, actor=actor)
+    recent = presses.where(
+        Event.kind.in_(_RECORDED_AS.values()), Event.created_at > now() - _DOUBLE_CLICK
+    )
+    last = session.scalar(recent.order_by(Event.id.desc()).limit(1))
+    return last is not None and last.kind == _RECORDED_AS[action] and commit in last.text
 
 
 def _find(session: Session, bug_id: int) -> Bug:

@@ -45,11 +45,15 @@ class SearchQuery(PageQuery):
     q: str = Field("", max_length=2000, description="Words that must all occur, in any case.")
     repository: str = Field("", max_length=255, description="owner/name")
 
-    def matches(self, *columns: SQLColumnExpression[Any]) -> list[ColumnElement[bool]]:
+    @property
+    def words(self) -> list[str]:
         # Each word deepens the statement, and SQLite limits that depth.
-        words = list(dict.fromkeys(self.q.split()))[:20]
+        return list(dict.fromkeys(self.q.split()))[:20]
+
+    def matches(self, *columns: SQLColumnExpression[Any]) -> list[ColumnElement[bool]]:
         return [
-            or_(*(column.icontains(word, autoescape=True) for column in columns)) for word in words
+            or_(*(column.icontains(word, autoescape=True) for column in columns))
+            for word in self.words
         ]
 
 
