@@ -25,7 +25,7 @@ from oomedic_worker.investigation.checkout import is_ancestor, resolve
 from oomedic_worker.investigation.copies import open_copies
 from oomedic_worker.investigation.journal import open_journal, write_atomically
 from oomedic_worker.investigation.lab import RunnerLab, Station
-from oomedic_worker.investigation.meters import hold_devices, open_meter
+from oomedic_worker.investigation.meters import open_meter
 from oomedic_worker.investigation.runner import Runner
 
 
@@ -44,7 +44,7 @@ def investigate(
     meter = open_meter(runner)
     with open_copies(repository.resolve()) as copies:
         config = job.config or load_config(Tree(copies.path(job.commit)))
-        with open_journal(out.resolve(), repeat=repeat) as journal, hold_devices(meter, cancelled):
+        with open_journal(out.resolve(), repeat=repeat) as journal:
             station = Station(runner, meter, copies, journal, on_trial, cancelled)
             lab = RunnerLab(job, config, station)
             architectures = {f"sm{device.sm}" for device in meter.devices[:1] if device.sm}
