@@ -1,7 +1,7 @@
 """What the end of an investigation or of a pull request means for a bug."""
 
 from sqlalchemy import ColumnElement, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, undefer
 
 from oomedic.records.result import CURES
 from oomedic_service.bugs import backlog, ledger, replies
@@ -43,6 +43,22 @@ def investigate_again(session: Session, bug: Bug, why: str) -> None:
         rounds.begin(session, bug, why)
 
 
+def unverified(session: Session, bug: Bug) -> list[Failure]:
+    """Returns the open failures on platforms where no trial has passed since they first failed."""
+    failures = ledger.branch_failures(session, bug)
+    first = {failure.platform: failure.created_at for failure in failures}
+    ours = select(Investigation).filter_by(bug_id=bug.id, pr_number=None, kind="repair")
+    done = ours.filter_by(state=InvestigationState.DONE).options(undefer(Investigation.result))
+    passed = {
+        each.platform
+        for each in session.scalars(done)
+        if each.platform in first
+        and (each.finished_at or each.created_at) >= first[each.platform]
+        and (each.verdict in (*CURES, "not_reproduced") or (each.result or {}).get("remedy"))
+    }
+    return [failure for failure in failures if failure.platform not in passed]
+
+
 def pull_request_closed(
     session: Session, bug: Bug, *, merged: bool, merge_commit: str | None, actor: str | None
 ) -> None:
@@ -59,7 +75,10 @@ def pull_request_closed(
         ledger.note(session, bug, "pr_closed", f"#{number} was {state} after the fix.", actor)
     elif merged and verdict in CURES and found.isdisjoint(DEFECTS):
         bug.times_tuned += verdict == "tuning"
-        _fix(session, bug, merge_commit, f"#{number} was merged.", actor)
+        if left := unverified(session, bug):
+            _fix_in_part(session, bug, merge_commit, left, actor)
+        else:
+            _fix(session, bug, merge_commit, f"#{number} was merged.", actor)
     elif merged:
         bug.mitigated, bug.fix_commit = True, merge_commit
         bug.verdict = next((defect for defect in DEFECTS if defect in found), bug.verdict)
@@ -144,6 +163,23 @@ def _fix(session: Session, bug: Bug, commit: str | None, text: str, actor: str |
     bug.fix_commit, bug.fixed_at, bug.held = commit, now(), False
     ledger.note(session, bug, "fixed", text, actor)
     rounds.advance(session, bug)
+
+
+def _fix_in_part(
+    session: Session, bug: Bug, commit: str | None, left: list[Failure], actor: str | None
+) -> None:
+    """The other platforms get a round of their own, which starts from the merged patch."""
+    others = Failure.id.not_in([failure.id for failure in left])
+    _close_failures(session, bug, Failure.pr_number.is_(None) & others)
+    names = " and ".join(platform_names(left))
+    text = f"#{bug.pr_number} was merged. The test has yet to pass on {names}."
+    bug.fix_commit = commit
+    ledger.note(session, bug, "pr_closed", text, actor)
+    rounds.begin(session, bug, text)
+
+
+def platform_names(failures: list[Failure]) -> tuple[str, ...]:
+    return tuple(sorted({failure.platform or "an unnamed platform" for failure in failures}))
 
 
 def _close_failures(session: Session, bug: Bug, where: ColumnElement[bool]) -> None:

@@ -11,7 +11,7 @@ from oomedic.config import Config
 from oomedic.config.pull_requests import PullRequests
 from oomedic.records.job import Job
 from oomedic.records.result import CURES, PATCH_FILE, Result
-from oomedic_service.bugs import ledger
+from oomedic_service.bugs import ledger, lifecycle
 from oomedic_service.context import Context
 from oomedic_service.github import Repo
 from oomedic_service.queue.work import Claim
@@ -55,6 +55,8 @@ class Case:
     # The gravest first.
     tested: Sequence[Tested]
     job_url: str | None
+    # The platforms on which CI failed, and no trial passed.
+    unverified: tuple[str, ...]
 
     @classmethod
     def load(cls, context: Context, claim: Claim) -> Self | None:
@@ -65,9 +67,9 @@ class Case:
                 return None
             tested = [Tested.load(session, each) for each in rounds.standing(session, bug)]
             urls = (failure.job_url for failure in ledger.branch_failures(session, bug))
-            return (
-                cls(context, claim, bug, tested, next(filter(None, urls), None)) if tested else None
-            )
+            url = next(filter(None, urls), None)
+            unverified = lifecycle.platform_names(lifecycle.unverified(session, bug))
+            return cls(context, claim, bug, tested, url, unverified) if tested else None
 
     @property
     def repo(self) -> Repo:

@@ -1,12 +1,12 @@
 """The tested patch, made again on the tip of the default branch."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from oomedic.errors import InputError
 from oomedic.records.nodeid import NodeId
-from oomedic.records.remedy import Applied, Remedy, apply_remedy
+from oomedic.records.remedy import Applied, Remedy
+from oomedic.remedies import apply_remedy, merge_remedies
 from oomedic.tree import Tree
 from oomedic_service.github.manners import template_path
 from oomedic_worker.investigation.checkout import checked_out, git, resolve
@@ -16,6 +16,10 @@ from oomedic_worker.tasks.publishing.case import Case, Tested
 
 class Stale(Exception):
     """On the tip, the remedy no longer makes the patch that was tested."""
+
+
+class StillWaived(Exception):
+    """The patch only lifts a waiver, and a platform that was not verified still needs that."""
 
 
 @dataclass(frozen=True)
@@ -36,28 +40,18 @@ def patch_on_tip(case: Case) -> Patch:
         tip = resolve(bare, f"refs/heads/{repository.default_branch}")
         with checked_out(bare, tip) as checkout:
             (tree, applied), *others = [_remade(each, checkout, tip) for each in case.patched]
-            if others:
+            if others or case.unverified:
                 remedies = [each.result.remedy for each in case.patched if each.result.remedy]
-                tree, applied = _applied(case.patched[0], common_remedy(remedies), checkout)
+                merged = merge_remedies(remedies).model_copy(update={"unverified": case.unverified})
+                tree, applied = _applied(case.patched[0], merged, checkout)
+            if not tree.edits:
+                raise StillWaived
             listing = _entries(bare, tip, *tree.edits)
             files = {path: (listing[path], content) for path, content in tree.edits.items()}
             template = template_path([*_entries(bare, tip, ".", ".github/", "docs/")])
             text = tree.read(template) if template and tree.exists(template) else b""
             tip_tree = git(bare, "rev-parse", f"{tip}^{{tree}}")
             return Patch(tip, tip_tree, files, text, tree.diff(), applied)
-
-
-def common_remedy(remedies: Sequence[Remedy]) -> Remedy:
-    """The settings of the platforms that run the test, which agree, and every platform's scope."""
-    running = [remedy for remedy in remedies if remedy.too_small_bytes is None]
-    floors = [remedy.too_small_bytes for remedy in remedies if remedy.too_small_bytes is not None]
-    return (running or remedies)[0].model_copy(
-        update={
-            "too_small_bytes": max(floors, default=None),
-            "platforms": tuple(dict.fromkeys(p for remedy in remedies for p in remedy.platforms)),
-            "bugs": tuple(dict.fromkeys(bug for remedy in remedies for bug in remedy.bugs)),
-        }
-    )
 
 
 def changed_lines(diff: bytes) -> list[bytes]:

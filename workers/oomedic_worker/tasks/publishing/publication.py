@@ -16,7 +16,7 @@ from oomedic_service.store.evidence import read_evidence, store_evidence
 from oomedic_service.store.models import Bug, BugState
 from oomedic_worker.tasks.publishing import issues, pulls
 from oomedic_worker.tasks.publishing.case import Case, Overtaken
-from oomedic_worker.tasks.publishing.patch import Stale, patch_on_tip
+from oomedic_worker.tasks.publishing.patch import Stale, StillWaived, patch_on_tip
 from oomedic_worker.tasks.publishing.reporting import Report
 
 DRY_RUN_FILE = "dry-run.md"
@@ -56,6 +56,10 @@ def again_if_stale(case: Case) -> Iterator[None]:
     except Stale as stale:
         with case.current() as (session, bug):
             lifecycle.investigate_again(session, bug, str(stale))
+    except StillWaived:
+        state = BugState.WAITING if case.bug.awaited_tags else BugState.NEEDS_FIX
+        names = " and ".join(case.unverified)
+        case.settle(state, f"A pass on {names}. The test passes elsewhere, under the same waiver.")
 
 
 def _publish(case: Case) -> None:
