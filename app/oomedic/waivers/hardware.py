@@ -8,7 +8,7 @@ from oomedic.waivers.waiver import Waiver
 _GPU = re.compile(r"(?<![A-Za-z\d])(?:G?[ABHLTV]\d{1,3}[A-Z]?|GH200|MI\d{3}X?)(?![A-Za-z\d])")
 # Every backend but CUDA, by SGLang's name for it.
 _BACKENDS = {
-    "amd": r"amd(?!64)|rocm|hip|mi\d{3}x?|gfx\d+",
+    "amd": r"amd(?!64)|rocm|hip|mi\d\d[\dx]x?|gfx\d+",
     "npu": "npu|ascend",
     **{name: name for name in ("xpu", "hpu", "tpu", "musa", "mlx", "mps", "cpu")},
 }

@@ -1,5 +1,7 @@
 """`oomedic init`."""
 
+import itertools
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -41,20 +43,20 @@ def command(
         warnings.append(
             f"Waivers name {', '.join(unplaced)}; say in [[platforms]] which jobs those are."
         )
-    if any(each.device for each in jobs):
+    if unmatched := [each.device for each in jobs if each.device and not each.title]:
         warnings.append(
-            "Some Buildkite steps name a device and no queue. Give each such platform its "
+            f"Buildkite steps name a device and no queue: {', '.join(unmatched)}. Give each its "
             'labels = ["queue=..."]; until then a job goes to a runner with its queue as a tag.'
         )
     if workflow:
         from oomedic_service.github.workflow import WORKFLOW_PATH, render_workflow
 
         texts[WORKFLOW_PATH] = render_workflow(enterprise=is_on_enterprise_server(files.tree.root))
-    written = [
-        path
-        for path, text in texts.items()
-        if not dry_run and _write(files.tree.root, path, text, force=force, ask=not json)
-    ]
+    root = files.tree.root
+    written = [path for path in texts if not dry_run and _may_write(root, path, force, not json)]
+    for path in written:
+        if saved := _write(root, path, texts[path]):
+            warnings.append(f"The old {path} was not committed, and is kept as {saved}.")
     kept = [path for path in texts if path not in written and not dry_run]
     on_actions = any(platform.runner == "actions" for platform in config.platforms)
     if workflow and (FILE_NAME in kept or not on_actions):
@@ -74,21 +76,32 @@ def command(
     if written:
         progress.print(f"Wrote {' and '.join(written)} in {files.tree.root}.")
         progress.print(
-            "Next: check it, commit it to the default branch, and run `oomedic connect`."
+            "Next: `oomedic doctor` tries it. For the service, commit it and run `oomedic connect`."
         )
 
 
-def _write(root: Path, name: str, text: str, *, force: bool, ask: bool) -> bool:
+def _may_write(root: Path, name: str, force: bool, ask: bool) -> bool:
     path = root / name
     if not path.resolve().is_relative_to(root):
         raise InputError(f"{name} is a link that leads out of the repository")
-    if path.exists() and not force:
-        at_terminal = ask and sys.stdin.isatty() and sys.stderr.isatty()
-        if not (at_terminal and typer.confirm(f"Replace {name}?", err=True)):
-            return False
+    if force or not path.exists():
+        return True
+    at_terminal = ask and sys.stdin.isatty() and sys.stderr.isatty()
+    return at_terminal and typer.confirm(f"Replace {name}?", err=True)
+
+
+def _write(root: Path, name: str, text: str) -> str | None:
+    """Returns the new name of a file that was in the way, and that git could not bring back."""
+    from oomedic_cli.onboarding.files import is_committed
+
+    path, saved = root / name, None
     try:
+        if path.exists() and path.read_bytes() != text.encode() and not is_committed(root, name):
+            free = (f"{name}.before-init-{number}" for number in itertools.count(1))
+            saved = next(each for each in free if not os.path.lexists(root / each))
+            path.rename(root / saved)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
-    return True
+    return saved

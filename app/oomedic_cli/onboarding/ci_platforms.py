@@ -5,12 +5,14 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from oomedic.waivers.hardware import backends_in
 from oomedic_cli.onboarding.files import Files
 
 WORKFLOWS = re.compile(r"^\.github/workflows/[^/]+\.ya?ml$")
@@ -23,6 +25,8 @@ _MODEL = re.compile(
     re.IGNORECASE,
 )
 _GPU = re.compile(r"gpu|cuda|nvidia|rocm|dgx", re.IGNORECASE)
+_SEVERAL = re.compile(r"(?i)(?<![a-z\d])(?:[2-9]|\d\d)(?:x|[-_]?gpu)|(?:gpu-|x|_)[2-8]\b")
+_BRACKETS = re.compile(r"\([\w .-]+\)")
 _EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}", re.DOTALL)
 _AGENT = re.compile(r"""\b(?:label|node)\b[ (:]{0,3}["']([^"'$\n]{1,200})["']""")
 # TensorRT-LLM's table of stages: "DGX_H100-4_GPUs-PyTorch-1": ["dgx-h100-x4", ...
@@ -41,6 +45,8 @@ class GpuJobs:
     stage: str | None = None
     # A Buildkite step's `device`, which a pipeline generator elsewhere turns into a queue.
     device: str | None = None
+    # How the titles of that device's steps name it, such as "(H200 MIG 18GB)".
+    title: str | None = None
     on_actions: bool = False
 
     @property
@@ -50,27 +56,52 @@ class GpuJobs:
 
 
 def find_gpu_jobs(files: Files) -> tuple[list[GpuJobs], list[str]]:
-    """The most used first, and the CI files that are not valid YAML."""
+    """The likeliest to run any test first, and the CI files that are not valid YAML."""
     counts: Counter[GpuJobs] = Counter()
     unreadable = []
     for pattern, read in ((WORKFLOWS, _actions_jobs), (BUILDKITE, _buildkite_jobs)):
         for path in files.matching(pattern):
-            try:
-                counts.update(read(_load(files.text(path))))
-            except (YAMLError, RecursionError, ValueError, TypeError):
-                unreadable.append(path)
+            loaded = load_yaml(files.text(path))
+            unreadable += [path] if isinstance(loaded, Exception) else []
+            counts.update(read(loaded))
     for path in files.matching(JENKINS):
         text = files.text(path)
         counts.update(GpuJobs(stage=name) for name in _STAGE.findall(text) if _names_gpu(name))
         counts.update(_jenkins_jobs(text))
-    return [jobs for jobs, _ in counts.most_common()], unreadable
+    most_used = [jobs for jobs, _ in _one_a_device(counts).most_common()]
+    return sorted(most_used, key=_rank), unreadable
 
 
-def _load(text: str) -> Any:
+@lru_cache(maxsize=512)
+def load_yaml(text: str) -> Any:
+    """Returns the error in place of a document that cannot be read."""
     yaml = YAML(typ="safe")
     yaml.allow_duplicate_keys = True
-    with warnings.catch_warnings(action="ignore"):
-        return yaml.load(text)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return yaml.load(text)
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
+        return error
+
+
+def _rank(jobs: GpuJobs) -> tuple[bool, bool, bool]:
+    """An unscoped waiver is rerun on the first platform: so CUDA, a known card, and only one."""
+    words = " ".join(filter(None, (*jobs.labels, jobs.stage, jobs.device)))
+    is_foreign = bool(backends_in(words) or "intel" in words.lower())
+    return is_foreign, not _MODEL.search(words), bool(_SEVERAL.search(words))
+
+
+def _one_a_device(counts: Counter[GpuJobs]) -> Counter[GpuJobs]:
+    """Keeps the brackets that most of a device's steps are titled with, and no other device's."""
+    owners: dict[str | None, str | None] = {}
+    usual: dict[str | None, str | None] = {}
+    for jobs, _ in counts.most_common():
+        owners.setdefault(jobs.title, jobs.device)
+        usual.setdefault(jobs.device, jobs.title if owners[jobs.title] == jobs.device else None)
+    merged: Counter[GpuJobs] = Counter()
+    for jobs, count in counts.items():
+        merged[replace(jobs, title=usual[jobs.device])] += count
+    return merged
 
 
 def _names_gpu(label: str) -> bool:
@@ -145,7 +176,9 @@ def _buildkite_jobs(pipeline: Any) -> Iterator[GpuJobs]:
             agents = [f"{key}={word}" for key, value in agents.items() for word in _words(value)]
         yield from _if_on_gpu(_words(agents))
         devices = [] if agents else _words(_at(step, "device") or _at(step, "gpu"))
-        yield from (GpuJobs(device=name) for name in devices if _names_gpu(name))
+        brackets = _BRACKETS.findall(" ".join(_words(_at(step, "label"))))
+        title = next(filter(_names_gpu, brackets), None)
+        yield from (GpuJobs(device=name, title=title) for name in devices if _names_gpu(name))
 
 
 def _jenkins_jobs(text: str) -> Iterator[GpuJobs]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from oomedic.config.service import Platform
+from oomedic.engines import ENGINES
 from oomedic_cli.onboarding.ci_platforms import GpuJobs
 from oomedic_cli.onboarding.survey import Survey
 
@@ -12,7 +13,8 @@ from oomedic_cli.onboarding.survey import Survey
 _PLATFORM_TABLES = 4
 _PLATFORMS = """\
 # The kinds of GPU machine in CI. `name` is the platform in waivers. A failed job goes to a
-# runner that has the labels (or else the name) as its tags: oomedic worker --tag ..."""
+# runner that has the labels (or else the name) as its tags: oomedic worker --tag ...
+# A test that is waived on all platforms is rerun on the first."""
 
 
 def platforms_for(jobs: Sequence[GpuJobs], found: Survey, actions: bool) -> list[Platform]:
@@ -22,7 +24,7 @@ def platforms_for(jobs: Sequence[GpuJobs], found: Survey, actions: bool) -> list
         if each.stage:
             platforms.append(Platform(name=each.stage, job=f"{each.stage}-*"))
         elif each.device:
-            platforms.append(Platform(name=each.device))
+            platforms.append(Platform(name=each.device, job=each.title and f"*{each.title}*"))
         else:
             wider = (n for n, p in enumerate(platforms) if set() < {*p.labels} < {*each.labels})
             platforms.insert(
@@ -62,15 +64,20 @@ def _lines(found: Survey, platforms: Sequence[Platform]) -> Iterator[str]:
     if found.engine:
         yield f"engine = {_value(found.engine)}"
     else:
-        yield '# engine = "pytorch"  # or "tensorrt-llm", "vllm", "sglang"'
+        yield f'# engine = "pytorch"  # one of {", ".join(ENGINES)}'
     if len(platforms) > _PLATFORM_TABLES:
         yield from ("", _PLATFORMS, "platforms = [")
         yield from (f"    {{ {', '.join(_pairs(platform))} }}," for platform in platforms)
         yield "]"
     yield from ("", "[tests]", f"root = {_value(found.root)}  # pytest runs here: {found.why_root}")
-    command = ["python", "-m", "pytest", *found.options]
-    yield f"command = {_value(command)}  # the test's id is appended"
-    yield '# setup = ["pip", "install", "-e", "."]  # runs once in each commit, before its trials'
+    yield f"command = {_value(found.command)}  # the test's id is appended"
+    yield '# setup = ["./build.sh"]  # for compiled code: builds the copy of each commit'
+    if found.variables:
+        yield from ("", "[tests.env]  # as most of CI's workflows set them")
+        yield from (f"{name} = {_value(value)}" for name, value in found.variables.items())
+    if found.has_dco:
+        yield from ("", "[pull_requests]  # there is a DCO file, so commits are signed off")
+        yield '# sign_off = "Name <address>"  # to sign as somebody other than the bot'
     if found.waiver_files:
         yield from ("", "[waivers]", f"files = {_value(found.waiver_files)}")
     if not platforms:

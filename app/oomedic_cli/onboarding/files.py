@@ -50,6 +50,12 @@ def top_level(directory: Path) -> Path:
     return Path(found) if found else directory
 
 
+def is_committed(root: Path, path: str) -> bool:
+    """Whether git could bring the file back as it is now."""
+    committed = _git(root, "rev-parse", "--verify", f"HEAD:./{path}")
+    return bool(committed) and committed == _git(root, "hash-object", "--", path)
+
+
 def is_on_enterprise_server(root: Path) -> bool:
     remote = _git(root, "remote", "get-url", "origin")
     host = re.match(r"(?:[\w+]+://)?(?:[^@/]*@)?([\w.-]+\.[A-Za-z]+)[:/]", remote)

@@ -7,29 +7,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from oomedic.config import Config
-from oomedic.config.waivers import Waivers
+from oomedic.engines import detect_engine, is_serving, likeliest_engine
 from oomedic.errors import InputError
-from oomedic.knobs import detect_engine
-from oomedic.waivers import list_waivers, waiver_files
+from oomedic.waivers import waiver_files
 from oomedic.waivers.waiver import Waiver
-from oomedic_cli.onboarding.ci_platforms import BUILDKITE, JENKINS, WORKFLOWS
+from oomedic.waivers.waiver_file import read_waivers
+from oomedic_cli.onboarding.ci_runs import PLATFORM_OPTIONS, CiRuns
 from oomedic_cli.onboarding.files import Files
 
-# A test that only starts a server imports no engine, and still names its settings.
-_FRACTIONS = {
-    "tensorrt-llm": re.compile(r"free_gpu_memory_fraction"),
-    "vllm": re.compile(r"gpu[_-]memory[_-]utilization"),
-    "sglang": re.compile(r"mem[_-]fraction[_-]static"),
-}
 _WAIVER_FILE = re.compile(r"(?:^|/)waive[sr]{0,2}\.txt$")
+_DCO = re.compile(r"(?i)^(?:\.github/)?dco(?:\.\w+)?$")
 _CONFTEST = re.compile(r"(?:^|/)conftest\.py$")
 _PYTEST_INI = re.compile(r"(?:^|/)\.?pytest\.(?:ini|toml)$")
 _OPTION = re.compile(r"""addoption\(\s*(?:["']-\w["'],\s*)?["'](--[\w-]+)["']""")
 _WAIVER_OPTION = re.compile(r"--waive[sr]{0,2}(?:[-_](?:file|list))?")
-_PLATFORM_OPTIONS = ("--test-prefix", "--platform")
-_TOLD = re.compile(rf"""pytest\b.{{0,300}}?(?:{"|".join(_PLATFORM_OPTIONS)})[= ]["']?(\w+)""")
-_RUNS_TESTS = re.compile(r"\b(?:pytest|run_suite\.py)\b(.*)")
-_CHANGES_DIRECTORY = re.compile(r"""(?:\bcd|\bworking[-_]dir(?:ectory)?:) +["']?([\w./-]+)""")
 
 
 @dataclass(frozen=True)
@@ -38,27 +29,29 @@ class Survey:
     root: str
     # A phrase that ends "pytest runs here: ...".
     why_root: str
-    options: tuple[str, ...]
+    command: tuple[str, ...]
+    variables: dict[str, str]
     waiver_files: tuple[str, ...]
     # The platforms that waivers are scoped to.
     scopes: tuple[str, ...]
     # Those that CI's files pass to pytest.
     told_to_pytest: tuple[str, ...]
+    has_dco: bool
     warnings: tuple[str, ...]
 
 
 def survey(files: Files) -> Survey:
     listed = tuple(waiver_files(files.tree, Config()) or files.matching(_WAIVER_FILE))
-    waivers = _waivers(files, listed)
-    root, why_root = _root(files, waivers, listed)
+    warnings: list[str] = []
+    waivers, ci = _waivers(files, listed, warnings), CiRuns(files)
+    root, why_root = _root(files, ci, waivers, listed)
     known = _known_options(files, root)
     # Without a waiver file, an option of such a name has some other purpose.
-    options = [f"{name}={{platform}}" for name in _PLATFORM_OPTIONS if listed and name in known][:1]
+    options = [f"{name}={{platform}}" for name in PLATFORM_OPTIONS if listed and name in known][:1]
     reads_waivers = next(filter(_WAIVER_OPTION.fullmatch, known), None)
     if reads_waivers and listed:
         options.insert(0, f"{reads_waivers}={posixpath.relpath(listed[0], root)}")
     engine = _engine(files)
-    warnings = []
     if not files.tests:
         warnings.append("No test_*.py file was found. Is this the repository's root?")
     elif not engine:
@@ -68,40 +61,43 @@ def survey(files: Files) -> Survey:
         engine,
         root,
         why_root,
-        tuple(options),
+        (*ci.command, *options),
+        ci.variables,
         listed,
         tuple(sorted(scope for scope in scopes if not re.fullmatch(r"sm\d+|CPU", scope))),
-        tuple(sorted({name for text in _ci_texts(files) for name in _TOLD.findall(text)})),
+        ci.platforms,
+        bool(files.matching(_DCO)),
         tuple(warnings),
     )
 
 
 def _engine(files: Files) -> str | None:
-    """The one that most test files use. A test may import a rival to compare with it."""
-    votes: Counter[str] = Counter()
+    tests = [*map(files.text, (*files.tests, *files.matching(_CONFTEST)))]
     # Tests may leave every setting at its default; the code beside them then tells.
-    sources = [path for path in files.paths if path.endswith(".py")][:2000]
-    for paths in ((*files.tests, *files.matching(_CONFTEST)), sources):
-        for text in map(files.text, paths):
-            votes.update(filter(None, [detect_engine(text)]))
-            votes.update(engine for engine, name in _FRACTIONS.items() if name.search(text))
-        # Every engine's tests import torch too.
-        if engines := [engine for engine, _ in votes.most_common() if engine != "pytorch"]:
-            return engines[0]
-    return "pytorch" if votes else None
+    sources = map(files.text, [path for path in files.paths if path.endswith(".py")][:2000])
+    for texts in (tests, sources):
+        if is_serving(engine := likeliest_engine(texts)):
+            return engine
+    # Among libraries none outranks another: a few tests of any project may load a transformer.
+    votes = Counter(filter(None, map(detect_engine, tests)))
+    return votes.most_common(1)[0][0] if votes else engine
 
 
-def _waivers(files: Files, listed: tuple[str, ...]) -> list[Waiver]:
-    if not listed:
-        return []
-    try:
-        found = list_waivers(files.tree, Config(waivers=Waivers(files=listed)))
-    except InputError:
-        return []
-    return [waiver for waiver in found if waiver.path in listed]
+def _waivers(files: Files, listed: tuple[str, ...], warnings: list[str]) -> list[Waiver]:
+    waivers: list[Waiver] = []
+    for path in listed:
+        try:
+            waivers += read_waivers(
+                path, files.tree.read(path), lambda it: warnings.append(f"{it}.")
+            )
+        except InputError as error:
+            warnings.append(f"{error}.")
+    return waivers
 
 
-def _root(files: Files, waivers: list[Waiver], listed: tuple[str, ...]) -> tuple[str, str]:
+def _root(
+    files: Files, ci: CiRuns, waivers: list[Waiver], listed: tuple[str, ...]
+) -> tuple[str, str]:
     """Ids in waivers and logs are relative to where CI runs pytest, so trials must run there."""
     # Wrapped unit tests are named from the folder above the root, and would vote for that.
     named = [waiver.test for waiver in waivers if not waiver.test.startswith("unittest/")]
@@ -115,7 +111,7 @@ def _root(files: Files, waivers: list[Waiver], listed: tuple[str, ...]) -> tuple
     if readers:
         nearest = max(readers, key=lambda root: len(posixpath.commonpath([root, listed[0]])))
         return nearest, "its conftest.py reads the waivers"
-    for root, _ in _ci_votes(files).most_common():
+    for root, _ in (_roots_of(files, ci.targets) + Counter(ci.folders)).most_common():
         if _holds_most_tests(files, root):
             return root, "CI runs the tests from here"
     for path in files.matching(_PYTEST_INI):
@@ -135,27 +131,6 @@ def _roots_of(files: Files, targets: Iterable[str]) -> Counter[str]:
     return Counter(
         root for target in targets for root in sorted(roots.get(posixpath.normpath(target), ()))
     )
-
-
-def _ci_texts(files: Files) -> list[str]:
-    return [
-        files.text(path) for ci in (WORKFLOWS, BUILDKITE, JENKINS) for path in files.matching(ci)
-    ]
-
-
-def _ci_votes(files: Files) -> Counter[str]:
-    targets: list[str] = []
-    entered: Counter[str] = Counter()
-    for text in _ci_texts(files):
-        lines = text.split("\n")
-        for number, line in enumerate(lines):
-            if (run := _RUNS_TESTS.search(line)) and "install" not in line:
-                targets += (word.strip("\"'").partition("::")[0] for word in run[1].split())
-                folders = _CHANGES_DIRECTORY.findall(
-                    "\n".join(lines[max(0, number - 3) : number + 1])
-                )
-                entered.update(posixpath.normpath(folder) for folder in folders[-1:])
-    return _roots_of(files, targets) + entered
 
 
 def _holds_most_tests(files: Files, root: str) -> bool:

@@ -40,11 +40,13 @@ on:
   workflow_call:
     inputs:
       big: {default: 8-gpu-h200}
+env: {IS_IN_CI: true, UNREAD: 1, TOKEN: "${{ secrets.TOKEN }}", MODELS: /mnt/models}
 jobs:
   lint:
     runs-on: ubuntu-latest
     steps:
-      - run: cd tools && pytest test_lint.py
+      - run: pip install pytest
+      - run: cd tools && python3 -m pytest test_lint.py
   one:
     runs-on: [self-hosted, Linux, gpu]
     steps:
@@ -68,7 +70,7 @@ LIKE_SGLANG = {
     ".github/workflows/ci.yml": WORKFLOW,
     "test/srt/test_server.py": 'ARGS = ["--mem-fraction-static", "0.8"]\n',
     "test/srt/test_models.py": "from sglang.test import runners\n",
-    "tools/test_lint.py": "",
+    "tools/test_lint.py": "READ = 'IS_IN_CI', 'TOKEN', 'MODELS'",
 }
 
 
@@ -108,7 +110,9 @@ def test_a_repository_on_buildkite(init):
             commands: ["pytest -v -s models/test_a.py::test_one", "pytest engine"]
       - agents: {queue: cpu_queue}
       - wait
-      - device: h200_18gb
+      - {device: h200_18gb, label: "(H200 MIG) Models (large)"}
+      - {device: h200_18gb, label: "Engine (H200 MIG)"}
+      - {device: h200, label: "Engine (H200 MIG)"}
       - device: cpu-small
     """
     files = {
@@ -117,10 +121,12 @@ def test_a_repository_on_buildkite(init):
     }
     config, warnings = init(files | {".buildkite/pipeline.yaml": dedent(pipeline)})
     assert (config.engine, config.tests.root) == ("vllm", "tests")
-    assert "name a device and no queue" in warnings[0]
-    assert config.tests.command == ("python", "-m", "pytest")
+    assert "name a device and no queue: h200." in warnings[0]
+    # `python -m pytest` would let tests/engine shadow a package of that name.
+    assert config.tests.command == ("pytest",)
+    assert place_job(config.platforms, job="(H200 MIG) Models 2").platform == "h200_18gb"
     assert place_job(config.platforms, ["queue=gpu_1_queue"]).platform == "gpu_1_queue"
-    assert {platform.name for platform in config.platforms} == {"gpu_1_queue", "h200_18gb"}
+    assert [platform.name for platform in config.platforms] == ["h200_18gb", "h200", "gpu_1_queue"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -133,11 +139,13 @@ def test_a_repository_on_github_actions(init, encoding):
     assert (config.engine, config.tests.root, warnings) == ("sglang", "test/srt", [])
     assert [platform.labels for platform in config.platforms] == [
         ("gpu", "l40s"),
+        ("b200",),
+        ("8-gpu-h200",),
         ("gpu", "mi300x"),
         ("gpu",),
-        ("8-gpu-h200",),
-        ("b200",),
     ]
+    assert config.tests.command == ("python3", "-m", "pytest")
+    assert config.tests.env == {"IS_IN_CI": "true"}
     assert place_job(config.platforms, ["self-hosted", "gpu", "l40s"]).tag == "gpu,l40s"
 
 
@@ -203,6 +211,22 @@ def test_it_overwrites_only_when_told_to(tmp_path, oomedic):
     (repo / ".oomedic.toml").symlink_to(tmp_path / "elsewhere")
     with pytest.raises(InputError, match="out of the repository"):
         oomedic("init", "--repo", repo, "--force")
+
+
+def test_what_git_cannot_bring_back_is_kept_even_with_force(tmp_path, oomedic):
+    repo = commit_files(tmp_path / "repo", LIKE_SGLANG | {".oomedic.toml": "# committed\n"})
+    for text in (None, None, "# first\n", "# second\n"):
+        if text:
+            (repo / ".oomedic.toml").write_text(text)
+        oomedic("init", "--repo", repo, "--force")
+    kept = sorted(repo.glob(".oomedic.toml.*"))
+    assert [path.read_text() for path in kept] == ["# first\n", "# second\n"]
+
+
+def test_it_points_out_a_dco_and_a_line_that_waives_nothing(init, tmp_path):
+    _, warnings = init(LIKE_SGLANG | {"DCO": "", "waives.txt": "test/srt/test_models.py SKPI\n"})
+    assert warnings == ["waives.txt:1 waives nothing: it has no SKIP, XFAIL or UNSTABLE."]
+    assert "# sign_off = " in (tmp_path / "repo/.oomedic.toml").read_text()
 
 
 @pytest.mark.parametrize(
