@@ -31,13 +31,8 @@ def lift_waivers(
     bugs: Sequence[str],
     held: Sequence[str] | None = None,
     unverified: Sequence[str] = (),
-    wider: bool = False,
 ) -> Lifted:
     """Removes the test's own waivers, where it was shown to run. `Scope` explains the keywords."""
-    if wider:
-        lifted = lift_waivers(tree, config, test, platforms=platforms, bugs=bugs)
-        lift_for_trial(tree, config, test, lifted, platforms=platforms, bugs=bugs)
-        return lifted
     scope = Scope(platforms, bugs, held, unverified)
     judged = [
         (each, _why_kept(each, extent, scope)) for each, extent in _listed(tree, config, test)

@@ -1,6 +1,5 @@
 """What the reason of a waiver says: an OOM, a bug, or something else."""
 
-import itertools
 import re
 from collections.abc import Iterable
 
@@ -11,9 +10,12 @@ _OOM = re.compile(
     r"(?:(?:gpu|cuda|device|host)\s+)?memory(?:error)?)(?![a-z])"
 )
 _DENIAL = re.compile(r"(?i)\b(?:not|no|non|never|unrelated to|rather than)[\s-]+(?:\w+\s+){0,2}$")
-_HINT = re.compile(r"(?i)oom|out.?of|memory|://|bug|issue|#\d")
+_HINT = re.compile(r"://|bug|issue|#\d")
 # A reason may be split over two lines.
-_MENTION = re.compile(r"(?i)(?<![a-z])oom|out.?of.?(?:\w+ )?memory|out(?: of)? ?[\"']$|MemoryError")
+_MENTION = re.compile(r"(?<![a-z])oom|out[\W_]*of[\W_]*(?:\w+\W+)?memory|memoryerror")
+# Cuts a file before each function, and before whatever starts in the first column.
+_DEFINITION = re.compile(r"\n(?=[^\s)\]}]|    def )")
+_NO_REASONS = ("def ", "async def ", "#", '"""')
 # A shorter number could be anything: a batch size, a GPU's name.
 _OWN_NUMBER = re.compile(r"(?<![\w.])\d{6,}$")
 
@@ -28,11 +30,11 @@ def names_any_bug(reason: str) -> bool:
 
 
 def may_name_one(source: str) -> bool:
-    """Whether a file's text speaks of an OOM or a bug anywhere but in its lines of comment."""
+    """Whether a file speaks of an OOM or a bug beside a skip, or in a constant or an import."""
     return any(
-        not line.lstrip().startswith("#") or "skip" in following
-        for line, following in itertools.pairwise([*source.splitlines(), ""])
-        if _HINT.search(line) and (names_any_bug(line) or _MENTION.search(line))
+        _MENTION.search(part) or (_HINT.search(part) and names_any_bug(part))
+        for part in _DEFINITION.split(source.lower())
+        if "skip" in part or "xfail" in part or not part.lstrip().startswith(_NO_REASONS)
     )
 
 

@@ -2,7 +2,9 @@
 
 import pytest
 
+from oomedic.records.remedy import Remedy
 from oomedic.records.result import read_result
+from oomedic.remedies import merge_remedies
 from oomedic_cli.demo.sample import GREEDY_TEST, PLATFORM
 from support.publishing import WAIVES, changes, edit
 
@@ -49,3 +51,18 @@ def test_a_patch_that_would_only_lift_that_waiver_waits(watch, result):
     watch.finish(**only_unwaiving(result))
     assert not watch.repo.threads
     assert (watch.bug().state, watch.bug().waiting_for[:15]) == ("waiting", "A pass on B200.")
+
+
+def test_platforms_that_skip_the_test_do_not_choose_its_settings():
+    remedies = [
+        Remedy(too_small_bytes=48, platforms=("L40", "sm89"), held_skips=("a",)),
+        Remedy(settings={"max_batch_size": 8}, platforms=("H100",), bugs=("1",), held_skips=()),
+        Remedy(too_small_bytes=24, platforms=("L4", "sm89"), bugs=("1",), held_skips=("b",)),
+    ]
+    assert merge_remedies(remedies) == Remedy(
+        settings={"max_batch_size": 8},
+        too_small_bytes=48,
+        platforms=("L40", "sm89", "H100", "L4"),
+        bugs=("1",),
+        held_skips=("a", "b"),
+    )

@@ -4,7 +4,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from oomedic.tree import Tree
-from oomedic.waivers import list_waivers, runnable_id
+from oomedic.waivers import list_waivers, rerun_id
 from oomedic_service.bugs import backlog
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound
@@ -31,7 +31,7 @@ def sync_waivers(context: Context, claim: Claim) -> None:
         with checked_out(bare, tip) as folder:
             tree = Tree(folder)
             found = [
-                (dated, runnable_id(tree, config, dated.waiver.test))
+                (dated, rerun_id(tree, config, dated.waiver))
                 for dated in date_waivers(folder, list_waivers(tree, config))
             ]
     with claim.transaction() as session:

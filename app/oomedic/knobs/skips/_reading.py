@@ -40,7 +40,8 @@ def skips_of(tree: Tree, config: Config, test: NodeId, wanted: Wanted) -> list[S
     try:
         file = _File(tree, config, test.path)
         own = _Test(file, test)
-        skips = [replace(skip, extent=own.extent(skip)) for skip in own.skips(wanted)]
+        found = (*own.skips(wanted), *own.marks(wanted))
+        skips = [replace(skip, extent=own.extent(skip)) for skip in found]
         for flag in filter(wanted, flags_in(file.source, test.path)):
             skips += [file.with_tests(flag)] if own.is_among(flagged_by(flag, own.item)) else []
         # SGLang disables nothing smaller than a file.
@@ -87,7 +88,10 @@ class _File:
         yield from map(self.with_tests, filter(wanted, flags_in(self.source, self.name)))
         for test in self.tests:
             with contextlib.suppress(*_UNREADABLE):
-                yield from _Test(self, test).skips(wanted)
+                each = _Test(self, test)
+                yield from each.skips(wanted)
+                # Tracing parameters is most of the cost, and few files mark any.
+                yield from each.marks(wanted) if "marks" in self.source.text else ()
 
     def with_tests(self, flag: Skip) -> Skip:
         stopped: list[str] = []
@@ -119,7 +123,9 @@ class _Test:
                 yield (
                     skip if stops_all else replace(skip, tests=ids_of(item, self.parameters, guard))
                 )
-        yield from filter(wanted, parameter_marks_of(item, self.parameters))
+
+    def marks(self, wanted: Wanted) -> Iterator[Skip]:
+        return filter(wanted, parameter_marks_of(self.item, self.parameters))
 
     def is_among(self, stops: Callable[[Case], bool]) -> bool:
         asked = self.item.test.parameters
@@ -145,7 +151,5 @@ class _Test:
             return False
         others = (_Test(file, test) for test in file.tests if test.base != self.item.test.base)
         return skip.site.source is not file.source or any(
-            mark.site == skip.site
-            for other in others
-            for mark in parameter_marks_of(other.item, other.parameters)
+            any(other.marks(lambda mark: mark.site == skip.site)) for other in others
         )
