@@ -3,11 +3,11 @@
 import codecs
 import os
 import re
-import subprocess
 from pathlib import Path
 
-from oomedic.errors import InputError
+from oomedic.errors import InputError, OomedicError
 from oomedic.tree import Tree
+from oomedic_worker.investigation.checkout import git
 
 _TEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
 # Other people's code says nothing about this repository's tests.
@@ -46,7 +46,7 @@ def decode(content: bytes) -> str:
 
 def top_level(directory: Path) -> Path:
     """The root of the git work tree that `directory` is in, else `directory`."""
-    found = _git(directory, "rev-parse", "--show-toplevel").rstrip("\n")
+    found = _git(directory, "rev-parse", "--show-toplevel")
     return Path(found) if found else directory
 
 
@@ -68,15 +68,11 @@ def _listed_by_git(root: Path) -> list[str]:
 
 
 def _git(directory: Path, *arguments: str) -> str:
+    """Empty where there is no git, or no repository: `init` needs neither."""
     try:
-        done = subprocess.run(
-            ["git", "-c", "core.fsmonitor=false", "-C", str(directory), *arguments],
-            capture_output=True,
-            check=True,
-        )
-    except (OSError, subprocess.CalledProcessError):
+        return git(directory, *arguments)
+    except OomedicError:
         return ""
-    return os.fsdecode(done.stdout)
 
 
 def _walked(root: Path) -> list[str]:

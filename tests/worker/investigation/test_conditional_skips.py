@@ -1,7 +1,5 @@
 """Only a trial can tell whether a skip's condition holds on the runner."""
 
-import pytest
-
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers import lift_for_trial, lift_waivers

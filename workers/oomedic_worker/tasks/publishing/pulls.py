@@ -175,7 +175,8 @@ def _description(case: Case, report: Report, patch: Patch, room: int) -> str:
         )
     link = ""
     if number := case.bug.issue_number:
-        link = f"\n\nCloses #{number}." if case.is_cure else f"\n\n#{number} stays open."
+        closes = case.is_cure and not case.unverified
+        link = f"\n\nCloses #{number}." if closes else f"\n\n#{number} stays open."
     text = report.markdown(*notes, limit=room - 1000).rstrip() + link
     return own_part(marked(marked(text, case.marker), _title_marker(report.title())))
 
