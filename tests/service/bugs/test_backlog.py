@@ -91,3 +91,13 @@ def test_the_schedule_keeps_to_its_count_and_to_half_the_budget(watch, per_day, 
     watch.end("not_reproduced", outcome="passed", hours=hours)
     watch.run("tend_backlog")
     assert [each.job["test"] for each in watch.queued()] == [OTHER_TEST] * second
+
+
+def test_the_schedule_starts_with_a_waiver_that_names_an_oom(watch):
+    watch.configure("[service]\nbacklog_per_day = 1\n")
+    older = f"{TEST} SKIP (arm is not supported)\n"
+    _waive(watch, older)
+    _waive(watch, older, f"{OTHER_TEST} SKIP (runs out of memory)\n")
+    watch.runner("gpu")
+    watch.run("tend_backlog")
+    assert [each.job["test"] for each in watch.queued()] == [OTHER_TEST]

@@ -8,10 +8,12 @@ from sqlalchemy.orm import Session, joinedload
 
 from oomedic.memory.record import Device
 from oomedic_service.queue.work import SERVICE_QUEUE
+from oomedic_service.scheduling import budget
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.models import (
     Investigation,
     InvestigationState,
+    Repository,
     RunnerRow,
     Work,
     WorkState,
@@ -22,6 +24,20 @@ from oomedic_service.web.views.paging import View
 
 # The service's work takes seconds, so work that has been due for this long has no worker.
 STALLED_SECONDS = 300
+_TASKS = {
+    "triage": "Reading delivery {id}",
+    "conclude": "Concluding investigation {id}",
+    "dispatch": "Running investigation {id} on GitHub Actions",
+    "answer": "Posting the result of investigation {id}",
+    "publish": "Publishing the result of bug {id}",
+    "refresh": "Refreshing the pull request of bug {id}",
+    "reply": "Replying to a comment in {repository}",
+    "replan": "Applying the new config of {repository}",
+    "reconcile_repository": "Looking for missed jobs of {repository}",
+    "reconcile_app": "Looking for missed deliveries",
+    "sync_waivers": "Reading the waivers of {repository}",
+    "rerun_waiver": "Rerunning the waived tests of {repository}",
+}
 
 
 class RunnerSummary(View):
@@ -49,6 +65,7 @@ class Queue(View):
 class TroubledWork(View):
     kind: str
     subject_id: int | None
+    task: str = Field(description="The kind and the subject, in words.")
     state: WorkState
     attempts: int
     last_error: str
@@ -60,6 +77,7 @@ class Fleet(View):
     queues: list[Queue]
     stalled: int = Field(description=f"Service work that has been due for {STALLED_SECONDS} s.")
     troubled: list[TroubledWork] = Field(description="Service work that waits or has failed.")
+    over_budget: list[str] = Field(description="Repositories whose queue waits for GPU budget.")
 
 
 def read_fleet(session: Session) -> Fleet:
@@ -75,7 +93,8 @@ def read_fleet(session: Session) -> Fleet:
         runners=_runners(session, live),
         queues=_queues(session, live),
         stalled=count_stalled(session),
-        troubled=list(map(TroubledWork.model_validate, session.scalars(troubled))),
+        troubled=[_troubled(session, work) for work in session.scalars(troubled)],
+        over_budget=_over_budget(session),
     )
 
 
@@ -86,6 +105,21 @@ def count_stalled(session: Session) -> int:
         Work.next_run_at < Clock(-STALLED_SECONDS),
     )
     return session.scalar(due) or 0
+
+
+def _troubled(session: Session, work: Work) -> TroubledWork:
+    task = _TASKS.get(work.kind, work.kind.replace("_", " ").capitalize())
+    repository = session.get(Repository, work.subject_id) if "{repository}" in task else None
+    return TroubledWork(
+        task=task.format(id=work.subject_id, repository=repository and repository.full_name),
+        **{name: getattr(work, name) for name in TroubledWork.model_fields.keys() - {"task"}},
+    )
+
+
+def _over_budget(session: Session) -> list[str]:
+    queued = select(Investigation.repository_id).filter_by(state=InvestigationState.QUEUED)
+    waiting = session.scalars(select(Repository).where(Repository.id.in_(queued)))
+    return sorted(each.full_name for each in waiting if not budget.minutes_left(session, each))
 
 
 def _runners(session: Session, live: list[RunnerRow]) -> list[RunnerSummary]:
