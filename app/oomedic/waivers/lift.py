@@ -72,7 +72,8 @@ def lift_for_trial(
 
 def _listed(tree: Tree, config: Config, test: NodeId) -> Iterator[tuple[Waiver, str]]:
     """Each line that covers the test, with a phrase if it covers more."""
-    for path in waiver_files(tree, config):
+    # At an older commit, the file may have yet to come with its first waiver.
+    for path in filter(tree.exists, waiver_files(tree, config)):
         for waiver in read_waivers(path, tree.read(path)):
             extent = _reach(tree, config, plain_entry(waiver.test), plain_entry(str(test)))
             if extent is not None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection
 
 from oomedic.config import Config
+from oomedic.errors import InputError
 from oomedic.tree import Tree
 from oomedic.waivers.reason import bug_link
 from oomedic.waivers.waiver import Waiver
@@ -33,6 +34,12 @@ _SCOPE = re.compile(r"(?i)full:([^/]*)/")
 def waiver_files(tree: Tree, config: Config) -> list[str]:
     """The configured files, or else those that stand where TensorRT-LLM and its like keep them."""
     return list(config.waivers.files) or [path for path in _USUAL_PLACES if tree.exists(path)]
+
+
+def require_waiver_files(tree: Tree, config: Config) -> None:
+    """Raises for a configured file that is missing, since a typo would leave every waiver."""
+    if missing := [path for path in config.waivers.files if not tree.exists(path)]:
+        raise InputError(f"waivers.files names {', '.join(missing)}, which is not there")
 
 
 def read_waivers(

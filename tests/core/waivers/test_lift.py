@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from oomedic.config import Config
 from oomedic.errors import InputError
-from oomedic.waivers import runnable_id
+from oomedic.waivers import require_waiver_files, runnable_id
 from support.waived import CONFIG, ROOT, WAIVES, lift, tree_of
 
 FILES = {
@@ -115,9 +115,11 @@ def test_no_waiver_is_an_ordinary_case(tmp_path):
     assert (lifted.removed, lifted.kept, tree.edits) == ((), (), {})
 
 
-def test_a_configured_file_must_exist(tmp_path):
-    with pytest.raises(InputError, match=r"waives\.txt"):
-        lift(tree_of(tmp_path, FILES), TEST)
+def test_a_configured_file_may_be_missing_only_at_an_older_commit(tmp_path):
+    tree = tree_of(tmp_path, FILES)
+    assert lift(tree, TEST).removed == ()
+    with pytest.raises(InputError, match=r"waives\.txt, which is not there"):
+        require_waiver_files(tree, CONFIG)
 
 
 @pytest.mark.parametrize(
