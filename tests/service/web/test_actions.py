@@ -61,7 +61,7 @@ def test_the_backlog_s_buttons(watch):
     assert watch.client.post("/backlog/rerun", data=key | {"repository": "a/b"}).status_code == 404
     asked = watch.client.post("/api/backlog/rerun?repository=acme/engine", headers=BEARER)
     assert asked.json() == {"waivers": 1}
-    assert [row.outcome for row in watch.rows(WaiverRow)] == ["queued", "requested", None]
+    assert [row.requested for row in watch.rows(WaiverRow)] == [False, True, False]
 
     listed = watch.client.get("/api/backlog").json()["waivers"]
     assert [waiver["can_rerun"] for waiver in listed] == [False, True, False]
