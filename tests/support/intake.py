@@ -47,7 +47,7 @@ OOM = (
 # The rest is for runners, or writes pull requests.
 KINDS = (
     *("triage", "conclude", "reply", "replan", "match_runners", "rerun_waiver"),
-    *("reconcile", "reconcile_app", "reconcile_repository"),
+    *("reconcile", "reconcile_app", "reconcile_ci", "reconcile_repository"),
 )
 
 

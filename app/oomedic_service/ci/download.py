@@ -1,19 +1,22 @@
 """Reads from a CI's configured address, and from nowhere else."""
 
-import json
+import base64
 import time
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import TypeVar
 
 import httpx
+from pydantic import SecretStr, TypeAdapter, ValidationError
 
 from oomedic.errors import OomedicError
+from oomedic_service.certificates import tls_verification
 
 _MAX_JSON_BYTES = 64 * 2**20
 _MAX_SECONDS = 1800
 _TIMEOUT = httpx.Timeout(60, connect=10)
 _PASSING = (408, 425, 429)
+_Answer = TypeVar("_Answer")
 
 
 class Unreadable(OomedicError):
@@ -32,17 +35,26 @@ class Absent(NotYet):
 class Server:
     name: str
     url: str
-    authorization: str | None = field(repr=False)
+    user: str | None
+    token: SecretStr | None
 
-    def stream(self, path: str, **query: str) -> Generator[bytes, None, None]:
+    def stream(self, path: str, **query: str | int) -> Generator[bytes, None, None]:
         # A compressed chunk could grow a thousandfold before its size is counted.
         headers = {"Accept-Encoding": "identity"}
-        if self.authorization:
-            headers["Authorization"] = self.authorization
+        if self.token and self.user:
+            pair = f"{self.user}:{self.token.get_secret_value()}"
+            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        elif self.token:
+            headers["Authorization"] = f"Bearer {self.token.get_secret_value()}"
         url = f"{self.url.rstrip('/')}/{path}"
         try:
             with httpx.stream(
-                "GET", url, params=query, headers=headers, timeout=_TIMEOUT
+                "GET",
+                url,
+                params=query,
+                headers=headers,
+                timeout=_TIMEOUT,
+                verify=tls_verification(),
             ) as response:
                 self._check(response, path)
                 yield from response.iter_bytes()
@@ -51,12 +63,13 @@ class Server:
         except httpx.HTTPError as error:
             raise NotYet(f"{self.name} could not be read: {error}") from None
 
-    def json(self, path: str, **query: str) -> Any:
+    def get(self, form: type[_Answer], path: str, **query: str | int) -> _Answer:
+        """Returns the JSON at a path, as the given model or list of models."""
         content = Capped(self.stream(path, **query), _MAX_JSON_BYTES)
         try:
-            return json.loads(b"".join(content))
-        except (ValueError, RecursionError):
-            fault = f"over {_MAX_JSON_BYTES >> 20} MiB" if content.cut else "not JSON"
+            return TypeAdapter(form).validate_json(b"".join(content))
+        except ValidationError:
+            fault = f"over {_MAX_JSON_BYTES >> 20} MiB" if content.cut else "of an unknown form"
             raise Unreadable(f"{self.name}'s answer for {path} is {fault}") from None
 
     def _check(self, response: httpx.Response, path: str) -> None:

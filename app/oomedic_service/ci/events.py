@@ -8,8 +8,6 @@ from pydantic import AfterValidator, Field, StringConstraints, TypeAdapter
 from oomedic.logs.finding import Finding
 from oomedic.records.model import Model
 
-Source = Literal["github", "jenkins", "buildkite", "api"]
-
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _MAX_TEXT = 255
 _MAX_LINK = 2000
@@ -34,22 +32,58 @@ Id = Annotated[int, Field(ge=0, lt=2**63)]
 Number = Annotated[int, Field(gt=0, lt=2**31)]
 
 
-class FailedJob(Model):
-    """A CI job that failed, for whatever reason."""
+class JobMark(Model):
+    """What an owner knows a job by."""
 
-    kind: Literal["failed_job"] = "failed_job"
-    source: Source
-    repository: FullName
+    name: Text = ""
+    commit: Text | None = None
+    url: Link = None
+
+
+class Checkout(Model):
+    """A commit that a build may have tested."""
+
+    commit: Sha
+    repository: FullName | None = None
+    branch: Text | None = None
+    pull_request: Number | None = None
+    # A parameter of the build named it.
+    asked_for: bool = False
+
+
+class _Event(Model):
+    @property
+    def key(self) -> str | None:
+        """The same for every delivery that tells of the same thing."""
+        return None
+
+    @property
+    def job(self) -> JobMark | None:
+        return None
+
+
+class _Failed(_Event):
+    # The CI system's name.
+    source: str
     # The same for every delivery about this run of this job, and different for a rerun.
     id: Text
     name: Text
     url: Link = None
+    # The run's or build's address, below the CI's configured API.
+    build: str = ""
+    # A person, a newer run or a time limit ended it, so it may have no log.
+    cancelled: bool = False
+
+
+class FailedJob(_Failed):
+    """A CI job that failed, for whatever reason."""
+
+    kind: Literal["failed_job"] = "failed_job"
+    repository: FullName
     labels: tuple[Text, ...] = ()
     commit: Sha
     branch: Text | None = None
     pull_request: Number | None = None
-    # The run's or build's address, below the CI's configured API.
-    build: str = ""
     # The rest comes only with `POST /api/failures`.
     platform: Text | None = None
     good: Sha | None = None
@@ -61,8 +95,34 @@ class FailedJob(Model):
     def key(self) -> str:
         return f"{self.source}:{self.repository.lower()}:{self.id}"
 
+    @property
+    def job(self) -> JobMark:
+        return JobMark(name=self.name, commit=self.commit, url=self.url)
 
-class Command(Model):
+
+class FailedBuild(_Failed):
+    """A failure whose repository and commit must be asked of its CI."""
+
+    kind: Literal["failed_build"] = "failed_build"
+    repository: None = None
+    # What the webhook did say.
+    told: Checkout | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.source}::{self.id}"
+
+    @property
+    def job(self) -> JobMark:
+        return JobMark(name=self.name, commit=self.told and self.told.commit, url=self.url)
+
+    def of(self, repository: str, tested: Checkout) -> FailedJob:
+        known = self.model_dump(include=set(_Failed.model_fields))
+        where = tested.model_dump(include={"commit", "branch", "pull_request"})
+        return FailedJob(repository=repository, **known, **where)
+
+
+class Command(_Event):
     """A comment's line that starts with `/oomedic`."""
 
     kind: Literal["command"] = "command"
@@ -79,7 +139,7 @@ class Command(Model):
         return f"comment:{self.repository.lower()}:{self.comment_id}"
 
 
-class PullRequestChanged(Model):
+class PullRequestChanged(_Event):
     """Closed or reopened. Hooks come out of order, so which it is now is asked of GitHub."""
 
     kind: Literal["pull_request"] = "pull_request"
@@ -87,20 +147,12 @@ class PullRequestChanged(Model):
     number: Number
     actor: Text
 
-    @property
-    def key(self) -> None:
-        return None
 
-
-class Pushed(Model):
+class Pushed(_Event):
     """The default branch moved."""
 
     kind: Literal["push"] = "push"
     repository: FullName
-
-    @property
-    def key(self) -> None:
-        return None
 
 
 class Skipped(Model):
@@ -108,9 +160,10 @@ class Skipped(Model):
 
     reason: Text
     repository: FullName | None = None
+    job: JobMark | None = None
 
 
-Event = FailedJob | Command | PullRequestChanged | Pushed
+Event = FailedJob | FailedBuild | Command | PullRequestChanged | Pushed
 
 _STORED: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 _REMOTE = re.compile(r"(?:^|[:/])([\w.-]+/[\w.-]+?)(?:\.git)?/*$")

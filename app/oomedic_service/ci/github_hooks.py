@@ -13,14 +13,18 @@ from oomedic_service.ci.events import (
     FailedJob,
     FullName,
     Id,
+    JobMark,
+    Link,
     Number,
     PullRequestChanged,
     Pushed,
     Sha,
     Skipped,
+    Text,
 )
 
-FAILED = ("failure", "timed_out")
+# A job that outlasts its `timeout-minutes` is "cancelled".
+FAILED = ("failure", "timed_out", "cancelled")
 _COMMAND = re.compile(r" {0,3}/oomedic(?:[ \t]+(\S+)(.*))?\s*", re.IGNORECASE)
 _MAX_ARGUMENT = 2000
 
@@ -65,7 +69,13 @@ class WorkflowJob(Model):
             commit=self.head_sha,
             branch=self.head_branch,
             build=f"actions/runs/{self.run_id}",
+            cancelled=self.conclusion == "cancelled",
         )
+
+
+class _JobMark(JobMark):
+    commit: Text | None = Field(None, validation_alias="head_sha")
+    url: Link = Field(None, validation_alias="html_url")
 
 
 class _Hook(Model):
@@ -75,6 +85,7 @@ class _Hook(Model):
     ref: object = None
     conclusion: object = Field(None, validation_alias=AliasPath("workflow_job", "conclusion"))
     repository: Annotated[_Repository | None, WrapValidator(_or_none)] = None
+    workflow_job: Annotated[_JobMark | None, WrapValidator(_or_none)] = None
 
 
 class _JobHook(Model):
@@ -117,7 +128,8 @@ def parse(name: str, body: bytes) -> Event | Skipped:
     """Raises ValidationError if the body lacks what is needed of it."""
     hook = _Hook.model_validate_json(body)
     if reason := _unwanted(name, hook):
-        return Skipped(reason=reason, repository=hook.repository and hook.repository.full_name)
+        repository = hook.repository and hook.repository.full_name
+        return Skipped(reason=reason, repository=repository, job=hook.workflow_job)
     return _PARSERS[name](body)
 
 

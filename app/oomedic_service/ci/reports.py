@@ -5,15 +5,16 @@ import gzip
 import hashlib
 import io
 import zlib
-from collections.abc import Generator
+from collections.abc import Iterator
 from typing import Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from oomedic.logs.finding import Finding
+from oomedic.logs.finding import Finding, LogReading
 from oomedic.records.model import Model
 from oomedic_service.ci.download import Unreadable
 from oomedic_service.ci.events import FailedJob, FullName, Number, Sha, branch_of
+from oomedic_service.ci.system import Access, CiSystem, Scanner
 
 MAX_BODY_BYTES = 25 * 10**6
 # After one OOM a process often fails all that follow, and the first are the ones that tell.
@@ -53,18 +54,33 @@ class Report(Model):
         return self
 
 
-def parse(body: bytes) -> FailedJob:
-    report = Report.model_validate_json(body)
-    return FailedJob(
-        source="api",
-        id=report.id or hashlib.sha256(body).hexdigest(),
-        name=report.job,
-        branch=branch_of(report.branch) if report.branch else None,
-        **{key: value for key, value in report if key not in ("id", "job", "branch")},
-    )
+class _Reports(CiSystem):
+    """A failed job with its log, from any CI. OOMEDIC_API_SECRET is the bearer token."""
+
+    name = "api"
+    event = "failure"
+    route = "/api/failures"
+
+    def parse(self, event: str, body: bytes) -> FailedJob:
+        report = Report.model_validate_json(body)
+        return FailedJob(
+            source=self.name,
+            id=report.id or hashlib.sha256(body).hexdigest(),
+            name=report.job,
+            branch=branch_of(report.branch) if report.branch else None,
+            **{key: value for key, value in report if key not in ("id", "job", "branch")},
+        )
+
+    def read(self, access: Access, job: FailedJob, scan: Scanner) -> LogReading:
+        return (
+            scan(_carried_log(job)) if job.findings is None else LogReading(findings=job.findings)
+        )
+
+    def green_commits(self, access: Access, job: FailedJob, branch: str) -> list[str]:
+        return [job.good] if job.good else []
 
 
-def carried_log(job: FailedJob) -> Generator[bytes, None, None]:
+def _carried_log(job: FailedJob) -> Iterator[bytes]:
     if job.log_gzip is None:
         yield (job.log or "").encode()
         return
@@ -74,3 +90,6 @@ def carried_log(job: FailedJob) -> Generator[bytes, None, None]:
                 yield chunk
     except (ValueError, OSError, EOFError, zlib.error):
         raise Unreadable("log_gzip is not gzip in base64") from None
+
+
+SYSTEM = _Reports()

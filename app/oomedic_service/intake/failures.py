@@ -39,6 +39,7 @@ class Sighting(NamedTuple):
     before_fix: bool
     # What CI checked out, if that is not the job's commit.
     checked_out: str | None
+    job_key: str
 
 
 def record(
@@ -47,7 +48,7 @@ def record(
     bug = ledger.bug_row(session, repository, seen.test)
     if bug.fix_commit != seen.fix_commit:
         raise Later(0, f"the fix of bug {bug.id} was merged meanwhile")
-    if ledger.has_failure(session, bug, Failure.job_key == job.key):
+    if ledger.has_failure(session, bug, Failure.job_key == seen.job_key):
         return Decision(Reason.DUPLICATE, f"{bug.test}: this job is already in bug {bug.id}.")
     failure = _failure(config_of(repository), bug, job, origin, seen)
     reason = None if origin.pull else judge_failure(_standing(session, bug, job, seen))
@@ -80,7 +81,7 @@ def _failure(config: Config, bug: Bug, job: FailedJob, origin: Origin, seen: Sig
     failure = Failure(
         bug_id=bug.id,
         source=job.source,
-        job_key=job.key,
+        job_key=seen.job_key,
         build=job.build,
         job_name=job.name,
         job_url=job.url,

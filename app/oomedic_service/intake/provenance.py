@@ -1,17 +1,21 @@
 """Asks GitHub where a failed job's commit comes from."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import select
 
+from oomedic_service.ci.actions import actions_run
 from oomedic_service.ci.events import FailedJob
-from oomedic_service.ci.history import actions_run
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound, Repo
 from oomedic_service.github.records import Pull, Run
 from oomedic_service.github.workflow import WORKFLOW_PATH
 from oomedic_service.intake.trust import Provenance
 from oomedic_service.store.models import Bug, Failure, Repository
+
+# NVIDIA's copy-pr-bot copies a pull request's head to a branch. A merge queue merges it on one.
+_BRANCH_OF_PULL = re.compile(r"pull-request/(\d{1,9})|gh-readonly-queue/.+/pr-(\d{1,9})-[0-9a-f]+")
 
 
 def trace(context: Context, repository: Repository, job: FailedJob) -> Provenance:
@@ -30,6 +34,23 @@ def trace(context: Context, repository: Repository, job: FailedJob) -> Provenanc
     return _trace_run(repo, default_branch, job, run)
 
 
+def trace_checkout(
+    repo: Repo, repository: Repository, job: FailedJob, commits: Sequence[str]
+) -> Provenance | None:
+    """Traces what a job of the default branch checked out in its place, if it did.
+
+    A workflow that a comment starts runs there, and tests the pull request's head.
+    """
+    for commit in commits:
+        if commit != job.commit and len(commit) == len(job.commit) and repo.commit(commit):
+            other = job.model_copy(update={"commit": commit, "branch": None, "pull_request": None})
+            found = _trace_commit(repo, repository.default_branch, other)
+            # Beside its own commit, a job may check out an old release to compare with.
+            if not found.on_default_branch and (found.pull or job.commit not in commits):
+                return found
+    return None
+
+
 def _traced_to_default_branch(context: Context, repository: Repository, job: FailedJob) -> bool:
     """Asking again for each job of a large matrix would use up the hour's rate limit."""
     sibling = select(Failure.id).filter_by(build=job.build, commit=job.commit, pr_number=None)
@@ -44,6 +65,8 @@ def _trace_run(repo: Repo, default_branch: str, job: FailedJob, run: Run) -> Pro
     named = (branch, run.head_sha) == (default_branch, job.commit)
     if not run.from_fork and (named or _contains(repo, default_branch, job.commit)):
         return Provenance(job.commit, branch, on_default_branch=True)
+    if not run.from_fork and (copied := _trace_branch_of_pull(repo, job.commit, branch)):
+        return copied
     owner = str(run.head_repository).partition("/")[0]
     pulls = repo.pulls(head=f"{owner}:{branch}", state="all") if branch else []
     return Provenance(
@@ -60,10 +83,9 @@ def _trace_commit(repo: Repo, default_branch: str, job: FailedJob) -> Provenance
     """Other CIs do not say whose code they ran, and GitHub serves a fork's commits too."""
     if _contains(repo, default_branch, job.commit):
         return Provenance(job.commit, job.branch, on_default_branch=True)
-    try:
-        pulls = [repo.pull(job.pull_request)] if job.pull_request else []
-    except NotFound:
-        pulls = []
+    if copied := _trace_branch_of_pull(repo, job.commit, job.branch):
+        return copied
+    pulls = _numbered(repo, job.pull_request)
     if not pulls and repo.commit(job.commit):
         pulls = repo.pulls_of_commit(job.commit)
     return Provenance(
@@ -72,6 +94,20 @@ def _trace_commit(repo: Repo, default_branch: str, job: FailedJob) -> Provenance
         in_repository=bool(job.branch and _contains(repo, job.branch, job.commit)),
         pull=_likeliest(pulls, job.commit),
     )
+
+
+def _trace_branch_of_pull(repo: Repo, commit: str, branch: str | None) -> Provenance | None:
+    named = _BRANCH_OF_PULL.fullmatch(branch or "")
+    if named and (pulls := _numbered(repo, int(named[1] or named[2]))):
+        return Provenance(commit, branch, pull=pulls[0], in_merge_queue=bool(named[2]))
+    return None
+
+
+def _numbered(repo: Repo, number: int | None) -> list[Pull]:
+    try:
+        return [repo.pull(number)] if number else []
+    except NotFound:
+        return []
 
 
 def _contains(repo: Repo, branch: str, commit: str) -> bool:

@@ -63,7 +63,7 @@ class Decision:
 Effect = Callable[[Session], Decision]
 
 
-def together(decisions: list[Decision]) -> Decision:
+def together(decisions: list[Decision], preface: str = "") -> Decision:
     """One log can hold several tests. The first that led to something names the whole."""
     leading = next((each for each in decisions if each.reason in _ACTED), decisions[0])
-    return Decision(leading.reason, " ".join(each.text for each in decisions))
+    return Decision(leading.reason, " ".join([preface, *(each.text for each in decisions)]).strip())

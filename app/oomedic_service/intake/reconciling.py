@@ -1,15 +1,18 @@
-"""Picks up what happened while the service was down. GitHub never sends a delivery twice."""
+"""Picks up what happened while the service was down. No CI sends a delivery twice."""
 
 import json
+import logging
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from pydantic import ValidationError
-from sqlalchemy import or_, select
+from sqlalchemy import ColumnElement, or_, select
 
 from oomedic_service.bugs import lifecycle
 from oomedic_service.ci import github_hooks
-from oomedic_service.ci.events import FailedJob
+from oomedic_service.ci.download import Absent, Unreadable
+from oomedic_service.ci.events import FailedBuild, FailedJob, load_event
+from oomedic_service.ci.known import SYSTEMS
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound
 from oomedic_service.intake import inbox
@@ -34,12 +37,14 @@ _LONGEST_REVIEW = timedelta(days=30)
 _OVERLAP = timedelta(minutes=10)
 _RETRY_AGES = tuple(timedelta(hours=hours) for hours in (0, 1, 6, 24))
 _MAX_RUNS = 1000
+_MAX_HEARD = 2000
 _ACTIONS = {
     ("workflow_job", "completed"),
     ("issue_comment", "created"),
     ("pull_request", "closed"),
     ("pull_request", "reopened"),
 }
+_log = logging.getLogger(__name__)
 
 
 def reconcile(context: Context, claim: Claim) -> None:
@@ -48,6 +53,11 @@ def reconcile(context: Context, claim: Claim) -> None:
         repositories = [repository_row(session, name) for name in context.settings.repositories]
         for repository in repositories:
             enqueue(session, "reconcile_repository", repository.id)
+            for name, system in SYSTEMS.items():
+                if system.needs and not system.lacks(context.settings):
+                    gap = {"source": name, "since": _since(repository).isoformat()}
+                    key = f"reconcile_ci:{repository.id}:{name}:{gap['since']}"
+                    enqueue(session, "reconcile_ci", repository.id, key=key, payload=gap)
         if repositories and context.settings.github_app_id:
             since = min(map(_since, repositories)).isoformat()
             enqueue(
@@ -59,7 +69,9 @@ def reconcile_app(context: Context, claim: Claim) -> None:
     """An App can read the deliveries that failed, commands among them."""
     github = context.github
     for missed in github.missed_deliveries(datetime.fromisoformat(claim.payload["since"])):
-        if (missed.event, missed.action) not in _ACTIONS or _has(context, delivery_id=missed.guid):
+        if (missed.event, missed.action) not in _ACTIONS or _has(
+            context, "github", Delivery.delivery_id == missed.guid
+        ):
             continue
         try:
             payload = json.dumps(github.delivery_payload(missed.id)).encode()
@@ -68,7 +80,26 @@ def reconcile_app(context: Context, claim: Claim) -> None:
             continue
         row = inbox.arrival(context.settings, "github", missed.guid, missed.event, event)
         with claim.transaction() as session:
-            inbox.store(session, [row])
+            inbox.store(session, row)
+
+
+def reconcile_ci(context: Context, claim: Claim) -> None:
+    """Asks another CI for the failures in each pipeline that has lately sent one."""
+    source, since = claim.payload["source"], datetime.fromisoformat(claim.payload["since"])
+    with context.session() as session:
+        name = session.get_one(Repository, claim.subject_id).full_name
+        sent = select(Delivery.body).filter_by(source=source, repository=name)
+        newest = sent.where(Delivery.body != b"").order_by(Delivery.id.desc()).limit(_MAX_HEARD)
+        events = [load_event(body) for body in session.scalars(newest)]
+    pipelines = {it.build.rpartition("/")[0]: it for it in events if isinstance(it, FailedJob)}
+    for heard in pipelines.values():
+        try:
+            for job in SYSTEMS[source].missed(context.settings, heard, since):
+                keys = job.key, heard.model_copy(update={"id": job.id}).key
+                if not _has(context, source, Delivery.subject.in_(keys)):
+                    _store_missed(context, claim, job)
+        except (Absent, Unreadable) as error:
+            _log.warning("%s was not searched for missed jobs: %s", heard.build, error)
 
 
 def reconcile_repository(context: Context, claim: Claim) -> None:
@@ -84,13 +115,17 @@ def reconcile_repository(context: Context, claim: Claim) -> None:
         return
     _retry_failed(claim, name)
     for job in _failed_jobs(context, repository):
-        if not _has(context, subject=job.key):
-            row = inbox.arrival(context.settings, "github", f"job-{job.id}", "missed job", job)
-            with claim.transaction() as session:
-                inbox.store(session, [row])
+        if not _has(context, "github", Delivery.subject == job.key):
+            _store_missed(context, claim, job)
     _follow_pulls(context, claim, repository)
     with claim.transaction() as session:
         session.get_one(Repository, repository.id).reconciled_at = started
+
+
+def _store_missed(context: Context, claim: Claim, job: FailedJob | FailedBuild) -> None:
+    row = inbox.arrival(context.settings, job.source, f"job-{job.id}"[-200:], "missed job", job)
+    with claim.transaction() as session:
+        inbox.store(session, row)
 
 
 def _retry_failed(claim: Claim, name: str) -> None:
@@ -103,7 +138,9 @@ def _retry_failed(claim: Claim, name: str) -> None:
             for retries, age in enumerate(_RETRY_AGES)
         )
     )
-    failed = select(Delivery).filter_by(repository=name, state=DeliveryState.FAILED)
+    failed = select(Delivery).filter_by(state=DeliveryState.FAILED)
+    # A build that could not be read names no repository yet.
+    failed = failed.where((Delivery.repository == name) | Delivery.repository.is_(None))
     with claim.transaction() as session:
         recent = Delivery.received_at > now() - _LONGEST_GAP
         for delivery in session.scalars(failed.where(*of_jobs, due, recent)).all():
@@ -117,9 +154,9 @@ def _since(repository: Repository) -> datetime:
     return max(last - _OVERLAP, now() - _LONGEST_GAP, repository.watched_since)
 
 
-def _has(context: Context, **identity: str) -> bool:
+def _has(context: Context, source: str, identity: ColumnElement[bool]) -> bool:
     with context.session() as session:
-        known = select(Delivery.id).filter_by(source="github", **identity)
+        known = select(Delivery.id).filter_by(source=source).where(identity)
         return session.scalar(known.limit(1)) is not None
 
 

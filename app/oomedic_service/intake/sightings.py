@@ -9,10 +9,10 @@ from oomedic.report import redact
 from oomedic.sizes import format_size
 from oomedic_service.ci.events import FailedJob
 from oomedic_service.ci.history import last_green
-from oomedic_service.ci.logs import Reading, read_job
+from oomedic_service.ci.logs import Reading
 from oomedic_service.ci.reports import MAX_TESTS_PER_JOB
+from oomedic_service.ci.system import Access
 from oomedic_service.context import Context
-from oomedic_service.github import Repo
 from oomedic_service.github.remote_tree import RemoteTree, name_test
 from oomedic_service.intake.failures import Sighting
 from oomedic_service.intake.reasons import Decision, Reason
@@ -25,34 +25,52 @@ _MAX_TEXT = 8000
 
 
 def sight(
-    context: Context, repository: Repository, job: FailedJob, origin: Origin, *, patient: bool
+    context: Context,
+    access: Access,
+    repository: Repository,
+    job: FailedJob,
+    origin: Origin,
+    reading: Reading,
+    *,
+    patient: bool,
 ) -> list[Sighting] | Decision:
-    repo = context.github.repository(repository.full_name)
-    config = config_of(repository)
-    reading = read_job(context.settings, repo, job, config.log_rules)
+    """Returns one sighting for each test on each platform."""
+    repo, config = access.repo, config_of(repository)
     tree = RemoteTree(repo, job.commit)
-    findings = [each for each in reading.findings if each.test][:MAX_TESTS_PER_JOB]
+    printed = [*dict.fromkeys(each.test for each in reading.log.findings if each.test)]
+    del printed[MAX_TESTS_PER_JOB:]
     # An id that already names a bug needs no looking up.
-    known = _fixes(context, repository, [str(finding.test) for finding in findings])
-    by_test: dict[str, Finding] = {}
-    for finding in findings:
-        printed = str(finding.test)
-        if test := printed if printed in known else name_test(tree, config, printed):
-            by_test.setdefault(test, _cleaned(finding, test, context.settings.secrets()))
-    if not by_test:
-        return _nothing(reading, context.settings.secrets())
+    known = _fixes(context, repository, printed)
+    tests = {each: each if each in known else name_test(tree, config, each) for each in printed}
+    by_place: dict[tuple[str, str], Finding] = {}
+    for finding in reading.log.findings:
+        if test := tests.get(finding.test or ""):
+            platform = _platform(repository, job, finding) or ""
+            by_place.setdefault(
+                (test, platform), _cleaned(finding, test, access.settings.secrets())
+            )
+    if not by_place:
+        return _nothing(reading, access.settings.secrets())
 
     # In the order of their tests, so that two jobs lock their bugs in the same order.
-    found = sorted(by_test.items())
-    good = _good(context, repo, repository, job, origin, found, patient)
-    checked_out = reading.commit if not job.commit.startswith(reading.commit or "") else None
-    fixes = _fixes(context, repository, [*by_test])
+    found = [(test, finding) for (test, _), finding in sorted(by_place.items())]
+    good = _good(context, access, repository, job, origin, found, patient)
+    checked_out = reading.log.commit if job.commit not in reading.log.commits else None
+    fixes = _fixes(context, repository, [test for test, _ in found])
     lacks = {fix: not repo.is_ancestor(fix, job.commit) for fix in set(fixes.values()) if fix}
     return [
-        Sighting(test, finding, good, fix, bool(fix and lacks[fix]), checked_out)
-        for test, finding in found
+        Sighting(test, finding, good, fix, bool(fix and lacks[fix]), checked_out, key)
+        for at, (test, finding) in enumerate(found)
         for fix in [fixes.get(test)]
+        # The stages of one build may run the same test on several platforms.
+        for key in [f"{job.key}#{finding.stage}" if at and found[at - 1][0] == test else job.key]
     ]
+
+
+def _platform(repository: Repository, job: FailedJob, finding: Finding) -> str | None:
+    platforms = config_of(repository).platforms
+    place = place_job(platforms, job.labels, job.name, named=job.platform, stage=finding.stage)
+    return place.platform
 
 
 def _fixes(context: Context, repository: Repository, tests: list[str]) -> dict[str, str | None]:
@@ -63,10 +81,11 @@ def _fixes(context: Context, repository: Repository, tests: list[str]) -> dict[s
 
 
 def _nothing(reading: Reading, secrets: Sequence[str]) -> Decision:
-    if reading.findings:
-        first = reading.findings[0]
+    if reading.log.findings:
+        first = reading.log.findings[0]
         words = redact(first.message[:_MAX_TEXT], secrets)[:300]
-        text = f"Line {first.line} has an OOM, but of no pytest test that could be run: {words}"
+        why = first.doubt or "of no pytest test that could be run"
+        text = f"Line {first.line} has an OOM, but {why[:300]}: {words}"
         return Decision(Reason.NO_TEST, text)
     if reading.cut_at_bytes is not None:
         text = f"The log's first {format_size(reading.cut_at_bytes)} show no OOM. It goes on."
@@ -91,7 +110,7 @@ def _cleaned(finding: Finding, test: str, secrets: Sequence[str]) -> Finding:
 
 def _good(
     context: Context,
-    repo: Repo,
+    access: Access,
     repository: Repository,
     job: FailedJob,
     origin: Origin,
@@ -100,26 +119,20 @@ def _good(
 ) -> str | None:
     if origin.pull:
         # What the pull request itself adds is the question there.
-        base = repo.merge_base(origin.pull.base_sha, job.commit)
+        base = access.repo.merge_base(origin.pull.base_sha, job.commit)
         return base if base != job.commit else None
     test, finding = found[0]
-    place = place_job(
-        config_of(repository).platforms,
-        job.labels,
-        job.name,
-        named=job.platform,
-        stage=finding.stage,
-    )
+    platform = _platform(repository, job, finding)
     # The rest of a matrix need not search the history again.
     same = (
         select(Failure.good)
         .join(Bug)
         .where(Bug.repository_id == repository.id, Bug.test == test, Failure.pr_number.is_(None))
-        .where(Failure.commit == job.commit, Failure.platform == place.platform)
+        .where(Failure.commit == job.commit, Failure.platform == platform)
         .where(Failure.source == job.source)
     )
     with context.session() as session:
         earlier = session.scalars(same.order_by(Failure.id.desc()).limit(1)).all()
     if earlier and not job.good:
         return earlier[0]
-    return last_green(context.settings, repo, repository.default_branch, job, patient=patient)
+    return last_green(access, repository.default_branch, job, patient=patient)

@@ -18,6 +18,8 @@ class Provenance:
     # Reachable from a branch, which only people with write access can move.
     in_repository: bool = False
     pull: Pull | None = None
+    # The commit is the queue's merge of the pull request's head.
+    in_merge_queue: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,11 @@ def judge(found: Provenance) -> Origin | Decision:
     if pull and pull.state != "open":
         return Decision(Reason.OUTDATED, f"Pull request #{pull.number} is closed.")
     # Some CIs name GitHub's trial merge, which stands for the head that went into it.
-    if pull and found.commit not in (pull.head_sha, pull.merge_commit_sha):
+    if (
+        pull
+        and not found.in_merge_queue
+        and found.commit not in (pull.head_sha, pull.merge_commit_sha)
+    ):
         return Decision(Reason.OUTDATED, f"{commit} is not the head of #{pull.number}.")
     if pull and pull.head_repository:
         return Origin(pull)

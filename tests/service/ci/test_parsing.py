@@ -4,11 +4,16 @@ import pytest
 from pydantic import ValidationError
 
 from oomedic_cli.ci_variables import describe_job
-from oomedic_service.ci import buildkite, github_hooks, jenkins
+from oomedic_service.ci import github_hooks
 from oomedic_service.ci.events import Command, FailedJob, repository_of
+from oomedic_service.ci.known import SYSTEMS
 from support.ci_server import buildkite_hook, jenkins_hook
 
 SHA = "5" * 40
+
+
+def parse(system, hook):
+    return SYSTEMS[system].parse("", json.dumps(hook).encode())
 
 
 @pytest.mark.parametrize(
@@ -60,30 +65,30 @@ def test_a_command_starts_a_line_of_the_authors_own(text, words):
     ],
 )
 def test_jenkins_spells_branches_in_many_ways(branch, expected):
-    job = jenkins.parse(json.dumps(jenkins_hook(SHA, branch)).encode())
+    job = parse("jenkins", jenkins_hook(SHA, branch))
     assert (job.branch, job.pull_request) == expected
 
 
 @pytest.mark.parametrize("url", ["job/../../script/1/", "job/%2e%2e/x/1/", "job/..;/x/1/"])
 def test_a_jenkins_path_cannot_climb(url):
     with pytest.raises(ValidationError, match="below Jenkins' address"):
-        jenkins.parse(json.dumps(jenkins_hook(SHA, url=url)).encode())
+        parse("jenkins", jenkins_hook(SHA, url=url))
 
 
 def test_only_a_finished_failure_is_one():
     others = [
-        jenkins.parse(json.dumps(jenkins_hook(SHA, **build)).encode())
-        for build in ({"phase": "COMPLETED"}, {"status": "ABORTED"}, {"url": "job/a?b/1/"})
+        parse("jenkins", jenkins_hook(SHA, **build))
+        for build in ({"phase": "COMPLETED"}, {"status": "NOT_BUILT"}, {"url": "job/a?b/1/"})
     ] + [
-        buildkite.parse(json.dumps(buildkite_hook(SHA, job=job)).encode())
-        for job in ({"state": "finished", "exit_status": 0}, {"state": "canceled"})
+        parse("buildkite", buildkite_hook(SHA, job=job))
+        for job in ({"state": "finished", "exit_status": 0}, {"state": "skipped"})
     ]
     assert not any(isinstance(event, FailedJob) for event in others)
 
 
 def test_a_link_that_is_not_a_web_page_is_dropped():
     hook = jenkins_hook(SHA, full_url="javascript:alert(1)")
-    assert jenkins.parse(json.dumps(hook).encode()).url is None
+    assert parse("jenkins", hook).url is None
 
 
 @pytest.mark.parametrize(

@@ -168,7 +168,7 @@ def test_what_cannot_be_stored_gets_503_and_can_be_sent_again(client, tmp_path):
     assert _post(client, GITHUB).status_code == 202
 
 
-def test_of_deliveries_that_share_a_commit_each_id_is_new_once(any_context):
+def test_of_deliveries_that_come_at_once_each_id_is_new_once(any_context):
     async def send_all():
         transport = httpx.ASGITransport(create_app(any_context))
         async with httpx.AsyncClient(transport=transport, base_url="http://service") as client:

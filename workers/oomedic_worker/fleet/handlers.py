@@ -34,6 +34,7 @@ HANDLERS: dict[str, Handler] = {
     "match_runners": Handler(waiting.match_runners, every_seconds=15),
     "reconcile": Handler(reconciling.reconcile, every_seconds=600),
     "reconcile_app": Handler(reconciling.reconcile_app),
+    "reconcile_ci": Handler(reconciling.reconcile_ci),
     "reconcile_repository": Handler(reconciling.reconcile_repository),
     "tend_backlog": Handler(backlog.tend, every_seconds=600),
     "rerun_waiver": Handler(backlog.rerun_next),

@@ -1,21 +1,29 @@
 """What CI and GitHub have sent, newest first, and what became of each."""
 
+import re
 from datetime import datetime, timedelta
 
 from pydantic import Field
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
+from oomedic_service.intake.reasons import Reason
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Delivery, DeliveryState
 from oomedic_service.web.views.paging import Page, SearchQuery, View, read_page
 
 # The front page looks at only this many, so that it stays quick.
 _NEWEST = 2000
+_MAX_LINKS = 5
+_SEARCHED = (
+    *(Delivery.job_name, Delivery.commit, Delivery.job_url),
+    *(Delivery.decision, Delivery.reason, Delivery.event, Delivery.source, Delivery.delivery_id),
+)
 
 
 class DeliveryQuery(SearchQuery):
     state: DeliveryState | None = None
+    decision: Reason | None = None
 
 
 class DeliverySummary(View):
@@ -28,6 +36,9 @@ class DeliverySummary(View):
     state: DeliveryState
     decision: str | None = Field(description="The name of the reason, such as no_oom.")
     reason: str
+    job_name: str | None = Field(description="The CI job that it is about, if any.")
+    commit: str | None
+    job_url: str | None
 
 
 class DeliveryList(Page):
@@ -35,7 +46,11 @@ class DeliveryList(Page):
 
 
 def list_deliveries(session: Session, query: DeliveryQuery) -> DeliveryList:
-    filters = query.matches(Delivery.reason, Delivery.event, Delivery.source, Delivery.delivery_id)
+    links = [word for word in query.q.split() if re.match(r"https?://", word)][:_MAX_LINKS]
+    words = " ".join(word for word in query.q.split() if word not in links)
+    filters = [*query.model_copy(update={"q": words}).matches(*_SEARCHED), *map(_leads_to, links)]
+    if query.decision:
+        filters.append(Delivery.decision == query.decision)
     if query.repository:
         filters.append(func.lower(Delivery.repository) == query.repository.lower())
     if query.state:
@@ -43,6 +58,13 @@ def list_deliveries(session: Session, query: DeliveryQuery) -> DeliveryList:
     wanted = select(Delivery).where(*filters).order_by(Delivery.id.desc())
     rows, page = read_page(session, wanted, query)
     return DeliveryList(deliveries=list(map(DeliverySummary.model_validate, rows)), **page)
+
+
+def _leads_to(link: str) -> ColumnElement[bool]:
+    """A link may be a run's, above its jobs, or a page or a line below the job's own address."""
+    above = Delivery.job_url.istartswith(link.partition("?")[0], autoescape=True)
+    length = func.length(Delivery.job_url)
+    return above | (func.substr(link, 1, length) == Delivery.job_url)
 
 
 def newest_trouble(session: Session) -> DeliverySummary | None:
