@@ -28,6 +28,8 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _MARKER = re.compile(r"(?i)\s(SKIP|XFAIL|UNSTABLE)(?=\s*(?:\(|$)|\s[^\]\"']*$)")
 # Among an id's parameters, `#` starts no comment.
 _UNCOMMENTED = re.compile(r"(?:\[[^\[\]]*\]|[^#])+")
+# An id that was pasted from a terminal may have kept its colour.
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _SCOPE = re.compile(r"(?i)full:([^/]*)/")
 
 
@@ -47,7 +49,7 @@ def read_waivers(
 ) -> list[Waiver]:
     waivers = []
     for number, line in enumerate(_split(content)[1], 1):
-        text = line.strip().encode(errors="replace").decode()
+        text = _COLOUR.sub("", line).strip().encode(errors="replace").decode()
         if waiver := _parse(path, number, text):
             waivers.append(waiver)
         elif text and not text.startswith("#"):

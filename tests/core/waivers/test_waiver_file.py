@@ -31,6 +31,11 @@ def test_reads_a_line(line, test, marker, platform, reason):
     assert (waiver.reason, waiver.line, waiver.text) == (reason, 2, line)
 
 
+def test_reads_through_colour():
+    [waiver] = read_waivers("w.txt", b"\x1b[1;32ma.py::t\x1b[0m SKIP")
+    assert waiver.test == "a.py::t"
+
+
 def test_takes_the_bug_from_the_reason():
     [waiver] = read_waivers("w.txt", f"a.py::t SKIP (OOM, see {BUG}.)".encode())
     assert waiver.bug_url == BUG
