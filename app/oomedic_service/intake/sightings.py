@@ -57,7 +57,12 @@ def sight(
     good = _good(context, access, repository, job, origin, found, patient)
     checked_out = reading.log.commit if job.commit not in reading.log.commits else None
     fixes = _fixes(context, repository, [test for test, _ in found])
-    lacks = {fix: not repo.is_ancestor(fix, job.commit) for fix in set(fixes.values()) if fix}
+    # A fix that a force-push took off the branch excuses no failure.
+    lacks = {
+        fix: not repo.is_ancestor(fix, job.commit)
+        and repo.is_ancestor(fix, repository.default_branch)
+        for fix in set(filter(None, fixes.values()))
+    }
     return [
         Sighting(test, finding, good, fix, bool(fix and lacks[fix]), checked_out, key)
         for at, (test, finding) in enumerate(found)
