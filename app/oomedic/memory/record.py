@@ -51,7 +51,7 @@ class Rise(Model):
 
 
 class Holder(Model):
-    """Something that kept tensors alive when a test's body ended."""
+    """Something that kept memory alive when a process ran out."""
 
     # From the root to the tensors, in words.
     path: tuple[str, ...]
@@ -59,8 +59,8 @@ class Holder(Model):
     kind: HolderKind = "attribute"
     # "path:line" of the definition that holds, if it is in the repository.
     place: str | None = None
-    # The earlier test that left it behind, if one did.
-    test: str | None = None
+    # The code that ran out could reach it. If not, something else left it behind.
+    in_use: bool = True
 
 
 class Sample(Model):
@@ -159,6 +159,8 @@ class MemoryRecord(Model):
 
     def has_headroom(self, required_bytes: int) -> bool:
         """Whether a pass is safe. An engine that sizes itself takes all but a margin of its own."""
+        # A heap's slack differs by about a third from run to run.
+        required_bytes += self.slack_bytes // 3
         return self.engine.sizes_itself or self.headroom_bytes >= required_bytes
 
     @property
