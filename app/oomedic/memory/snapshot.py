@@ -26,7 +26,7 @@ class DeviceSnapshot:
     allocated_bytes: int = 0
     # Free, but inside a segment that is partly in use, so it cannot be given back.
     stranded_bytes: int = 0
-    # As requested, before rounding. None without a trace, since the end need not be the peak.
+    # As requested, before rounding, but never below the end. None without a trace.
     peak_bytes: int | None = None
     # The last request that was refused.
     requested_bytes: int | None = None
@@ -107,8 +107,12 @@ class _Reader:
     def _python_frames(self, frames: object) -> Iterator[tuple[str, int, str]]:
         for frame in self._each(frames, "frames"):
             path, line, name = frame.get("filename"), frame.get("line"), frame.get("name")
-            if path and isinstance(path, str) and not path.endswith(_NATIVE_SUFFIXES):
-                number = int(line) if isinstance(line, int | float) and 0 <= line < 2**31 else 0
+            if not path or not isinstance(path, str) or path.endswith(_NATIVE_SUFFIXES):
+                continue
+            number = int(line) if isinstance(line, int | float) and 0 <= line < 2**31 else 0
+            # Without debugging information, native code has line 0 of some object file. Our
+            # own snapshots put a remark in brackets there.
+            if number or path.endswith((".py", ")")):
                 yield path[-1000:], number, name[:200] if isinstance(name, str) else ""
 
     def _device(self, index: int, segments: list[_Entry], trace: object) -> DeviceSnapshot:
@@ -169,6 +173,7 @@ class _Reader:
             used -= changes[position][2]
             if used > device.peak_bytes:
                 device.peak_bytes, since = used, position
+        device.peak_bytes = max(device.peak_bytes, device.allocated_bytes)
         for address, stack, size in reversed(changes[since:]):
             if size < 0:
                 final[address] = (stack, -size)

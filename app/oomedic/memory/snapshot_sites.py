@@ -5,11 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from oomedic.engines import ENGINES, is_serving
 from oomedic.memory.record import Frame
 from oomedic.memory.snapshot import DeviceSnapshot, Stack
 
 # An engine is the code in question, also where it is installed.
-_LIBRARY = re.compile(r"(?:site|dist)-packages[/\\](?!(?:tensorrt_llm|vllm|sglang)[/\\])")
+_SERVING = "|".join(p for name, each in ENGINES.items() if is_serving(name) for p in each.packages)
+_LIBRARY = re.compile(rf"(?:site|dist)-packages[/\\](?!(?:{_SERVING})[/\\])")
 
 
 @dataclass(frozen=True)

@@ -240,3 +240,18 @@ def test_profile_sums_devices_or_picks_one(tmp_path):
 def test_nesting_beyond_any_pythons_parser_is_named(tmp_path):
     with pytest.raises(InputError, match="nested too deeply"):
         read_snapshot(write(tmp_path, b"[" * 10**6))
+
+
+def test_an_object_file_is_no_python_frame_and_the_peak_is_never_below_the_end(tmp_path):
+    backward = [
+        {"filename": "??", "line": 0, "name": "torch::autograd::generated::MmBackward0::apply()"},
+        {"filename": "thread48.o", "line": 0, "name": "execute_native_thread_routine"},
+    ]
+    snapshot = {
+        "segments": [segment(block(0, 2048, backward, asked=2000))],
+        "device_traces": [[event("alloc", 0, 2000, backward)]],
+    }
+    (tmp_path / "snapshot.json").write_text(json.dumps(snapshot))
+    (device,) = read_snapshot(tmp_path / "snapshot.json")
+    assert [frame.function for (frame,) in device.stacks] == ["MmBackward0"]
+    assert device.peak_bytes == device.allocated_bytes == 2048
