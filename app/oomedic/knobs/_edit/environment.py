@@ -17,6 +17,8 @@ from oomedic.knobs._trace.frames import bindings
 from oomedic.knobs._trace.values import Mapping, Value
 
 Apply = Callable[[Patch, str], None]
+# PyTorch deprecated the older name when it added this one.
+_CONFIGURE = "_accelerator_setAllocatorSettings"
 _REPLACES_ENVIRONMENT = re.compile(r"(^|\.)(run|Popen|popen|call|check_call|check_output)$")
 
 
@@ -121,26 +123,73 @@ def _before_set_up(survey: Survey, scope: Scope, start: Site, name: str) -> Appl
 
 
 def _by_fixture(survey: Survey, patch: Patch, name: str, value: str) -> None:
-    """A fixture named in `usefixtures` is set up before those that the test takes."""
+    source = survey.subject.site.source
+    label = f"{name.lower()}_for_{survey.test.function.removeprefix('test_')}"
+    body = [f"monkeypatch.setenv({quoted(name, source)}, {quoted(value, source)})"]
+    if guard := _fixture_guard(survey):
+        body = [f"if {guard}:", f"    {body[0]}"]
+    _use_fixture(survey, patch, label, "request, monkeypatch" if guard else "monkeypatch", body)
+
+
+def switch_allocator_in(survey: Survey, patch: Patch, variable: str, option: str) -> Site:
+    """Turns an option of PyTorch's allocator on for the test, and off again after it."""
     function = survey.subject.site
-    source, test = function.source, survey.test
-    label = f"{name.lower()}_for_{test.function.removeprefix('test_')}"
+    source = function.source
+    label = f"{option}_for_{survey.test.function.removeprefix('test_')}"
+    texts = ",", f"{{usual}},{option}:True", f"{option}:False,{{usual}}", _CONFIGURE
+    comma, on, off, configure = (quoted(text, source) for text in texts)
+    body = [
+        f"# PyTorch reads {variable} only once, perhaps in an earlier test.",
+        *([] if "torch" in bindings(source.module) else ["import torch", ""]),
+        f"configure = getattr(torch._C, {configure}, None)",
+        "configure = configure or torch.cuda.memory._set_allocator_settings",
+        f"usual = os.environ.get({quoted(variable, source)}, {quoted('', source)})",
+        f"configure(f{on}.strip({comma}))",
+    ]
+    restore = f"configure(f{off}.strip({comma}))"
+    patch.add_import(source, "os")
+    if not Scope(survey).is_unittest:
+        guard = _fixture_guard(survey)
+        others = [f"if not ({guard}):", "    yield", "    return"] if guard else []
+        body = [*others, *body, "yield", restore]
+        _use_fixture(survey, patch, label, "request" if guard else "", body)
+    elif heirs(survey):
+        raise RefusedError(function, "other classes inherit the test")
+    else:
+        # Such a file may be run without pytest.
+        patch.add_import(source, "contextlib")
+        body += ["try:", "    yield", "finally:", f"    {restore}"]
+        _define(survey, patch, "contextlib.contextmanager", f"{label}()", body)
+        patch.decorate(function, f"{label}()", innermost=True)
+    return function
+
+
+def _fixture_guard(survey: Survey) -> str:
+    """Returns the condition under which a fixture serves this very test, if others share it."""
+    source, test = survey.subject.site.source, survey.test
     terms = []
     if heirs(survey):
         terms.append(f"request.cls.__name__ == {quoted(test.classes[-1], source)}")
     if has_other_cases(survey):
         terms.append(f"request.node.callspec.id == {quoted(test.parameters or '', source)}")
-    statement = f"monkeypatch.setenv({quoted(name, source)}, {quoted(value, source)})"
-    body = (
-        [f"    if {' and '.join(terms)}:", f"        {statement}"]
-        if terms
-        else [f"    {statement}"]
-    )
-    signature = f"def {label}({'request, ' if terms else ''}monkeypatch):"
+    return " and ".join(terms)
+
+
+def _use_fixture(survey: Survey, patch: Patch, label: str, takes: str, body: list[str]) -> None:
+    """A fixture named in `usefixtures` is set up before those that the test takes."""
+    function = survey.subject.site
+    patch.add_import(function.source, "pytest")
+    _define(survey, patch, "pytest.fixture", f"{label}({takes})", body)
+    patch.decorate(function, f"pytest.mark.usefixtures({quoted(label, function.source)})")
+
+
+def _define(survey: Survey, patch: Patch, decorator: str, signature: str, body: list[str]) -> None:
+    """Adds a function above the test, or above its class."""
+    function = survey.subject.site
+    source = function.source
     top = next(node for node in source.module.body if (node.end_lineno or 0) >= function.line)
     before = first_line(Site(source, top))
     while source.line_text(before - 1).startswith("#") and before > 1:
         before -= 1
-    patch.add_import(source, "pytest")
-    patch.insert_lines(source, before, "", ["@pytest.fixture", signature, *body, "", ""])
-    patch.decorate(function, f"pytest.mark.usefixtures({quoted(label, source)})")
+    lines = [f"@{decorator}", f"def {signature}:", *(line and f"    {line}" for line in body)]
+    patch.insert_lines(source, before, "", [*lines, "", ""])
