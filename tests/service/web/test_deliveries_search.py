@@ -33,3 +33,11 @@ def test_a_job_is_found_by_its_name_commit_or_link(any_watch):
     page = client.get("/deliveries", params={"q": first[:7]}).text
     assert f'href="{failed.job_url}" rel="noreferrer">Models &lt;b&gt;' in page
     assert "webhook never came" in client.get("/deliveries?q=absent").text
+
+
+def test_a_logs_own_words_link_to_no_bug(watch):
+    watch.fail()
+    watch.repo.finish_job("RuntimeError: CUDA error: out of memory, as in bug 2")
+    watch.settle()
+    page = client_of(watch.context, headers=BEARER).get("/deliveries").text
+    assert ('<a href="/bugs/1">bug 1</a>' in page, "as in bug 2" in page) == (True, True)
