@@ -17,7 +17,10 @@ class PullRequests(Section):
     # What {bug} becomes where no bug is known.
     no_bug: str = Field("None", max_length=40)
     labels: tuple[Annotated[str, Field(min_length=1, max_length=50)], ...] = ()
+    # Unset, these two and `title` follow the repository's habits. "" turns one off.
     sign_off: str | None = None
+    # Ends the sentence "CI runs on this pull request once ...".
+    before_ci: str | None = Field(None, max_length=300)
     mitigations: bool = True
     max_open: int = Field(5, ge=0)
     # Whether raw evidence is committed to a branch, where a reviewer can reach it.
@@ -44,6 +47,6 @@ class PullRequests(Section):
     @field_validator("sign_off")
     @classmethod
     def _name_and_address(cls, sign_off: str | None) -> str | None:
-        if sign_off is not None and not _SIGNER.fullmatch(sign_off):
+        if sign_off and not _SIGNER.fullmatch(sign_off):
             raise ValueError('write it as "Name <address@example.com>"')
         return sign_off
