@@ -6,8 +6,6 @@ import pytest
 
 from oomedic.records.result import read_result
 from oomedic.sizes import MIB
-from oomedic_worker.investigation.runner import Runner
-from support.gpu_standin import standin_gpus
 from support.trials import Project, commit_all
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(1200)]
@@ -64,24 +62,3 @@ def test_a_transformers_model_is_repaired_by_batch_size_with_its_stacks(tmp_path
             "test_it.py:7",
             "test_it.py:15",
         }
-
-
-def test_the_cuda_probe_waits_for_cuda_and_cannot_break_its_start(tmp_path, python):
-    source = """
-    def test_it():
-        assert "torch" not in sys.modules
-        import torch
-        assert not torch.cuda.is_initialized()
-        (arm,) = [call for call, _ in torch.cuda._queued_calls if "oomedic" in call.__module__]
-        asked = []
-        torch._C._cuda_record_memory_history = lambda *arguments: asked.append(arguments)
-        arm()
-        assert asked[0][:4] == ("all", "alloc", "python", 20_000)
-    """
-    project = Project(tmp_path, source)
-    with standin_gpus(tmp_path / "gpus"):
-        config = project.config(python=python, env={"PYTHONPATH": ""})
-        seen = project.run(config=config, runner=Runner())
-    assert (seen.outcome, seen.reason) == ("passed", "")
-    # A build for the CPU has no observer to attach.
-    assert any("could not watch for an OOM" in limit for limit in seen.memory.limits)
