@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from oomedic_probe import layout
+from oomedic_probe.holders import watch_for_errors
 from oomedic_probe.tracing import Tracer
 
 if TYPE_CHECKING:
@@ -56,8 +57,20 @@ class HostProbe:
         self._session = session
         self._status = bytearray(4096)
         self._uncounted_bytes = 0
+        # What the search for holders left in the heap, which is not the test's.
+        self._own_bytes = 0
         self._uncounted: set[tuple[int, int]] = set()
         self._tracer = Tracer(session)
+        watch_for_errors(session, "cpu", self._unmeasured)
+
+    @contextlib.contextmanager
+    def _unmeasured(self) -> Iterator[None]:
+        with without_limit(), self._tracer.paused():
+            before = self._read_status()[2]
+            try:
+                yield
+            finally:
+                self._own_bytes += max(self._read_status()[2] - before, 0)
 
     def begin(self) -> None:
         self._tracer.begin()
@@ -93,7 +106,7 @@ class HostProbe:
         if not match:
             raise OSError("/proc/self/status has no VmPeak, VmSize and VmData")
         peak, size, data = (int(kib) * 1024 for kib in match.groups())
-        return peak, size, data
+        return peak, size - self._own_bytes, data - self._own_bytes
 
     def stop(self) -> None:
         self._tracer.stop()

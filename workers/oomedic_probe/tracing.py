@@ -82,6 +82,16 @@ class Tracer:
         self._memray = None
         self._pause()
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Holds off the marks too. Frees in other threads go unseen, so it is for after an OOM."""
+        try:
+            with self.lock:
+                self._pause()
+                yield
+        finally:
+            self._resume()
+
     def _pause(self) -> None:
         with self.lock:
             tracker, self._tracker = self._tracker, None

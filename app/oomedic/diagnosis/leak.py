@@ -1,8 +1,9 @@
 """The leak check: do the test's stacks gain more than the noise floor, step after step?"""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from oomedic.diagnosis.holders import holder_of
 from oomedic.memory.blame import place
 from oomedic.memory.record import Frame, MemoryRecord, Rise, Shape
 from oomedic.records.result import Check, CheckState, Shift
@@ -39,6 +40,12 @@ class Leak:
 
 def find_leak(trials: Sequence[Trial], noise_floor: int) -> Leak:
     """Judges the runs of one commit: those that passed, or else those that ran out of memory."""
+    leak = _find_growth(trials, noise_floor)
+    holder = holder_of([shift.stack for shift in leak.shifts], trials)
+    return replace(leak, held_by=holder.path) if holder else leak
+
+
+def _find_growth(trials: Sequence[Trial], noise_floor: int) -> Leak:
     passed = [trial for trial in trials if trial.outcome == "passed"]
     cut_short = [trial for trial in trials if trial.outcome == "oom"]
     if passed:

@@ -12,6 +12,7 @@ from oomedic.memory.replay import Replay, fastest_growing, replay, replay_totals
 from oomedic.sizes import MIB
 from oomedic_worker.investigation.meters.capture import read_capture
 from oomedic_worker.investigation.meters.census import Census
+from oomedic_worker.investigation.meters.holders import read_holders
 from oomedic_worker.investigation.meters.journals import Entry, Journal
 from oomedic_worker.investigation.meters.meter import Reading, Run
 from oomedic_worker.investigation.meters.refusal import refused_stack
@@ -93,6 +94,7 @@ class _HostWatch:
             sites=played.sites,
             rises=played.rises,
             beside=fastest_growing(self._beside(run, measured, fullest)),
+            holders=read_holders(run),
             refused_stack=refused_stack(run),
             missed=tuple(missed),
             limits=limits,
