@@ -62,7 +62,7 @@ class Project:
         return run_trial(
             self.path,
             config or self.config(),
-            [name if ".py::" in name else f"test_it.py::{name}" for name in names or ["test_it"]],
+            [name if ".py" in name else f"test_it.py::{name}" for name in names or ["test_it"]],
             runner=runner,
             meter=open_meter(runner),
             platform=platform,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 import traceback
 from collections.abc import Generator
@@ -14,10 +15,11 @@ from typing import Any
 
 import pytest
 
-from oomedic_probe import layout, output, session
+from oomedic_probe import holders, layout, output, session
 from oomedic_probe.host import without_limit
 
 _LONGEST_TEXT = 100_000
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+|/pytest-\d+")
 _Wrapper = Generator[None, Any, None]
 
 
@@ -61,6 +63,7 @@ class _Recorder:
     def pytest_cmdline_main(self, config: Any) -> _Wrapper:
         # A replay needs one process, and must get past an earlier test that fails.
         overrides = {"numprocesses": 0, "dist": "no", "tx": [], "maxfail": 0, "capture": "no"}
+        overrides["continue_on_collection_errors"] = len(self._session.orders["tests"]) > 1
         for name, value in overrides.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
@@ -90,7 +93,9 @@ class _Recorder:
     def pytest_collection_finish(self, session: Any) -> None:
         collected = {item: number for number, item in enumerate(self._ids)}
         # The command may name tests of its own, which would be a replay that nobody asked for.
-        wanted = [item for item in session.items if self._position(item) >= 0]
+        # An older pytest collects a test twice if both it and its file are named.
+        once = {self._id(item): item for item in reversed(session.items)}
+        wanted = [item for item in once.values() if self._position(item) >= 0]
         wanted.sort(key=lambda item: (self._position(item), collected.get(item, 0)))
         session.items[:] = wanted
         last = len(self._session.orders["tests"]) - 1
@@ -122,6 +127,8 @@ class _Recorder:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> _Wrapper:
+        # Before pytest renders the traceback, which sets off a collection that frees cycles.
+        holders.look_at(call.excinfo and call.excinfo.value)
         # The traceback still holds the memory that ran out, and rendering it takes more.
         with without_limit() if self._session.orders["limit"] else contextlib.nullcontext():
             outcome = yield
@@ -129,10 +136,16 @@ class _Recorder:
                 # On the report, which a plugin that forks each test carries back to this process.
                 report = outcome.get_result()
                 report.oomedic = _describe(report, call.excinfo)
+                # A plugin that runs the test again, as flaky does, may report only the last try.
+                if report.oomedic["error"]:
+                    self._session.journal.write(
+                        "raised", when=report.when, outcome=report.outcome, **report.oomedic
+                    )
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         described = getattr(report, "oomedic", None) or _describe(report, None)
-        self._session.journal.write("report", when=report.when, outcome=report.outcome, **described)
+        about = {"when": report.when, "outcome": report.outcome, "subtest": _subtest(report)}
+        self._session.journal.write("report", **about, **described)
         if report.when == "teardown" and (records := report.caplog):
             # pytest's handler takes the records that would otherwise reach standard error.
             _say(records)
@@ -144,9 +157,20 @@ class _Recorder:
             self._room.enter_context(without_limit())
 
 
+def _subtest(report: Any) -> str | None:
+    """Returns a label that is the same in each run, or None if the report is the test's own."""
+    context = getattr(report, "context", None)
+    if context is None or not hasattr(context, "kwargs"):
+        return None
+    values = (f"{name}={value}" for name, value in sorted(context.kwargs.items()))
+    label = ", ".join([context.msg, *values] if isinstance(context.msg, str) else values)
+    return _ADDRESS.sub("", " ".join(label.split()))[:200]
+
+
 def _describe(report: Any, raised: Any) -> dict[str, str]:
     error = ""
-    if raised and (report.failed or hasattr(report, "wasxfail")):
+    # A skip in an `except` block may stand for the OOM that it caught.
+    if raised and (report.failed or hasattr(report, "wasxfail") or raised.value.__context__):
         error = "".join(traceback.format_exception(raised.type, raised.value, raised.tb))
     reason = "" if report.passed else _reason(report, raised)
     return {"reason": reason, "error": _bounded(error), "type": raised.typename if error else ""}

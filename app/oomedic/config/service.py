@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from oomedic.config.section import Section
+from oomedic.config.trials import Image, Variable
 
 
 class Platform(Section):
@@ -18,6 +19,10 @@ class Platform(Section):
     # Unset: the labels, or failing those the name.
     tag: str | None = None
     runner: Literal["worker", "actions"] = "worker"
+    # These outrank those of [tests].
+    command: tuple[str, ...] = ()
+    env: dict[Variable, str] = Field(default_factory=dict)
+    image: Image | None = None
 
     @model_validator(mode="after")
     def _can_be_dispatched(self) -> Self:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from oomedic.config import Config
+from oomedic.logs.invocation import Invocation
 from oomedic.records.model import Model
 from oomedic.records.remedy import Remedy
 
@@ -31,3 +32,5 @@ class Job(Model):
     start: Remedy | None = None
     # Lowers `search.max_minutes`, to what is left of the repository's daily budget.
     max_minutes: float | None = None
+    # How the failed job ran the test, as far as its log tells.
+    invocation: Invocation | None = None

@@ -31,7 +31,7 @@ Purpose = Literal[
 
 
 class CaseRun(Model):
-    """One pytest item within a trial."""
+    """One pytest item within a trial, or one of its subtests: `id [label]`."""
 
     test: str
     outcome: Outcome
@@ -72,6 +72,8 @@ class Trial(Observation):
     remedy: Remedy | None = None
     # Only the knobs that differ from the commit's own.
     settings: dict[str, Number] = Field(default_factory=dict)
+    # How long the set-up commands ran since the trial before.
+    build_seconds: float = 0
     # Passed, with enough headroom.
     safe: bool = False
 

@@ -54,7 +54,9 @@ def run_assignment(context: Context, claim: Claim) -> None:
         admitted = admit(claim, row, repository, claim.owner)
         if admitted is not None:
             with result_folder(context, row) as folder:
-                _Run(context, claim).investigate(admitted, repository, folder)
+                _Run(context, claim, row.repository.full_name).investigate(
+                    admitted, repository, folder
+                )
     remove_ended_folders(context)
 
 
@@ -73,10 +75,13 @@ def _show_wait(claim: Claim, why: str) -> None:
 
 
 class _Run:
-    def __init__(self, context: Context, claim: Claim) -> None:
+    def __init__(self, context: Context, claim: Claim, repository: str) -> None:
         self._context = context
         self._claim = claim
-        self._runner = runner_from(context.settings)
+        hub = context.github.repository(repository)
+        self._runner = runner_from(context.settings).model_copy(
+            update={"git_access": lambda: hub.git_access().env}
+        )
         self._secrets = known_secrets(self._runner)
         self._asked_at = time.monotonic()
         self._cancelled = False

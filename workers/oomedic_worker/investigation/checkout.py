@@ -11,6 +11,8 @@ from pathlib import Path
 
 from oomedic.errors import InputError, OomedicError
 
+# Where a mirror keeps tags, so that none is taken for the branch of the same name.
+MIRRORED_TAGS = "refs/oomedic/tags"
 _TIMEOUT_SECONDS = 1800
 # The first to take its configuration, and so a token, from variables.
 _OLDEST = (2, 31)
@@ -101,10 +103,18 @@ def is_ancestor(repository: Path, older: str, newer: str) -> bool:
         return False
 
 
+def git_folder(repository: Path) -> Path:
+    """Returns the folder that has the repository's objects and refs."""
+    return repository / git(repository, "rev-parse", "--git-common-dir")
+
+
 def copy_commit(repository: Path, commit: str, target: Path) -> None:
     """Checks a commit out with no remote and no credentials, borrowing the repository's objects."""
-    sha = resolve(repository, commit)
-    store = repository / git(repository, "rev-parse", "--git-common-dir")
+    sha, store = resolve(repository, commit), git_folder(repository)
+    if any(store.glob("objects/pack/*.promisor")):
+        # A partial clone fetches, all at once, the files that a diff has to read.
+        nothing = git(repository, "hash-object", "-t", "tree", os.devnull)
+        git(repository, "diff-tree", "-r", "--shortstat", nothing, sha)
     target.mkdir(parents=True, exist_ok=True)
     hashing = git(repository, "rev-parse", "--show-object-format")
     git(target, "init", "--quiet", "--template=", f"--object-format={hashing}")
@@ -117,7 +127,28 @@ def copy_commit(repository: Path, commit: str, target: Path) -> None:
     # A patch must hold the committed bytes, so nothing may convert them on the way out.
     (target / ".git/info").mkdir(exist_ok=True)
     (target / ".git/info/attributes").write_text("* -text -ident -filter -working-tree-encoding\n")
-    git(target, "checkout", "--quiet", "--detach", sha)
+    # `git checkout` would exit with 0 though it could not read a file.
+    git(target, "read-tree", "--reset", "-u", sha)
+    listing = (
+        "for-each-ref",
+        "--format=update %(refname) %(objectname)",
+        "refs/tags",
+        MIRRORED_TAGS,
+    )
+    tags = git_bytes(repository, *listing).replace(MIRRORED_TAGS.encode(), b"refs/tags")
+    git_bytes(
+        target, "update-ref", "--no-deref", "--stdin", given=f"update HEAD {sha}\n".encode() + tags
+    )
+
+
+def copy_history(copy: Path) -> None:
+    """Gives a copy what `git describe` and `git status` read, since a container cannot borrow."""
+    listing = ("rev-list", "--objects", "--no-object-names")
+    objects = git_bytes(copy, *listing, "--filter=tree:0", "HEAD", "--tags")
+    objects += git_bytes(copy, *listing, "--filter=blob:none", "--no-walk", "HEAD")
+    git_bytes(
+        copy, "pack-objects", "--quiet", "--window=0", ".git/objects/pack/pack", given=objects
+    )
 
 
 @contextmanager

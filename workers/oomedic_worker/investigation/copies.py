@@ -1,14 +1,15 @@
-"""The copies of a repository's commits in which one investigation's trials run."""
+"""The copies of a repository's commits that one investigation reads and builds."""
 
 import fcntl
 import os
-import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from oomedic_worker.investigation.checkout import copy_commit
+from oomedic.errors import InputError
+from oomedic_worker.investigation.checkout import GitError, copy_commit
+from oomedic_worker.investigation.folders import remove_folder
 
 _PREFIX = "oomedic-copies-"
 _LOCK = "in-use"
@@ -16,26 +17,19 @@ _LOCK = "in-use"
 
 class Copies:
     def __init__(self, repository: Path, folder: Path) -> None:
-        self._repository = repository
-        self._folder = folder
+        self.repository = repository
+        self.folder = folder
 
     def path(self, commit: str) -> Path:
-        path = self._folder / commit[:12]
+        """Returns the commit's files, for reading. No code runs there."""
+        path = self.folder / commit[:12]
         if not path.exists():
-            copy_commit(self._repository, commit, path)
+            try:
+                copy_commit(self.repository, commit, path)
+            except GitError as error:
+                remove_folder(path)
+                raise InputError(f"cannot check out {commit[:10]}: {error}") from None
         return path
-
-    @contextmanager
-    def patched(self, commit: str, edits: Mapping[str, bytes]) -> Iterator[Path]:
-        root = self.path(commit)
-        originals = {path: (root / path).read_bytes() for path in edits}
-        try:
-            for path, content in edits.items():
-                (root / path).write_bytes(content)
-            yield root
-        finally:
-            for path, content in originals.items():
-                (root / path).write_bytes(content)
 
 
 @contextmanager
@@ -58,4 +52,4 @@ def _remove_abandoned() -> None:
         with suppress(OSError), (folder / _LOCK).open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if folder.lstat().st_uid == os.getuid():
-                shutil.rmtree(folder)
+                remove_folder(folder)

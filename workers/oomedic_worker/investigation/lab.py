@@ -1,7 +1,7 @@
 """The lab of a real runner: it patches a copy, runs the trial and keeps the budgets."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from oomedic.config import Config
@@ -13,16 +13,17 @@ from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
 from oomedic.records.remedy import Applied, Remedy
 from oomedic.records.trial import Observation, Purpose, Trial
-from oomedic.remedies import apply_remedy
+from oomedic.remedies import apply_remedy, needs_rebuild
 from oomedic.tree import Tree
 from oomedic.waivers import lift_for_trial
+from oomedic_worker.investigation.bench import Bench
 from oomedic_worker.investigation.checkout import git
 from oomedic_worker.investigation.copies import Copies
 from oomedic_worker.investigation.journal import Journal, fingerprint
 from oomedic_worker.investigation.meters import Meter
-from oomedic_worker.investigation.meters.meter import ProbeStalledError
+from oomedic_worker.investigation.processes.environment import lasting_variables
 from oomedic_worker.investigation.runner import Runner
-from oomedic_worker.investigation.trial import SetupError, collect, run_setup, run_trial
+from oomedic_worker.investigation.trial import Exposed, SetupError
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,6 @@ class RunnerLab:
         self._config = config
         self._station = station
         self._knobs: dict[object, Knobs] = {}
-        self._set_up: set[str] = set()
         self._collected: dict[tuple[str, str], bool] = {}
         self.trials: list[Trial] = []
         capacity = min(device.capacity_bytes for device in station.meter.devices)
@@ -56,6 +56,21 @@ class RunnerLab:
         self._minutes = config.search.max_minutes
         if job.max_minutes is not None:
             self._minutes = min(self._minutes, job.max_minutes)
+        self._bench = Bench(
+            job,
+            config,
+            station.copies,
+            station.runner,
+            logs=station.journal.folder,
+            seconds_left=self._seconds_left,
+            cancelled=station.cancelled,
+        )
+        # With the question itself, this is all that a trial's answer depends on.
+        self._setting = (
+            self._bench.ci_job.config_at(job.commit).tests,
+            (config.log_rules, config.pool, self.thresholds, job.platform, station.meter.devices),
+            (station.runner.wrapper, station.runner.setup, lasting_variables(station.runner)),
+        )
 
     def require_test(self, commit: str) -> str | None:
         """Raises for an unknown test. If only pytest knows it, says why it has no knobs."""
@@ -138,14 +153,13 @@ class RunnerLab:
             bugs=remedy.bugs,
         )
         station, number = self._station, len(self.trials) + 1
-        setting = (self._config.tests, self._config.log_rules, self.thresholds, self._job.platform)
-        question = fingerprint(purpose, commit, tests, tree.diff(), station.meter.devices, setting)
+        question = fingerprint(purpose, commit, tests, remedy, tree.diff(), self._setting)
         trial = station.journal.recall(number, question)
         if trial is None:
-            seen = None
-            while seen is None:
-                with suppress(ProbeStalledError):
-                    seen = self._observe(number, commit, tests, tree)
+            seen = self._observe(number, commit, tests, tree, rebuild=needs_rebuild(remedy))
+            if seen.outcome == "error" and number == 1:
+                # An unknown test or a wrong command is bad input, not a verdict.
+                self._collect(tests[-1], commit)
             roomy = seen.memory is not None and seen.memory.has_headroom(self.thresholds.headroom)
             trial = Trial(
                 **dict(seen),
@@ -155,11 +169,10 @@ class RunnerLab:
                 tests=tests,
                 remedy=remedy,
                 settings=remedy.settings,
+                build_seconds=round(self._bench.builds.seconds, 3),
                 safe=seen.outcome == "passed" and roomy,
             )
-            if trial.outcome == "error" and number == 1:
-                # An unknown test or a wrong command is bad input, not a verdict.
-                self._collect(self._job.test, commit)
+            self._bench.builds.seconds = 0
             station.journal.record(question, trial)
         self.trials.append(trial)
         if station.on_trial:
@@ -168,61 +181,44 @@ class RunnerLab:
             self._seconds_left()
         return trial
 
-    def _observe(self, number: int, commit: str, tests: Sequence[str], tree: Tree) -> Observation:
+    def _observe(
+        self, number: int, commit: str, tests: Sequence[str], tree: Tree, *, rebuild: bool
+    ) -> Observation:
         station, most = self._station, self._config.search.max_trials
         if number > most:
             raise BudgetSpent(f"its budget of {most} trial{'s' * (most > 1)} ran out")
-        deadline = min(self._config.tests.timeout_minutes * 60 * len(tests), self._seconds_left())
-        self._prepare(commit)
-        station.meter.wait_until_idle(station.cancelled)
-        with station.copies.patched(commit, tree.edits) as checkout:
-            return run_trial(
-                checkout,
-                self._config,
-                tests,
-                runner=station.runner,
-                meter=station.meter,
-                platform=self._job.platform,
-                folder=station.journal.begin(number),
-                deadline_seconds=deadline,
-                cancelled=station.cancelled,
-            )
+        with self._building(essential=commit == self._job.commit and not rebuild):
+            folder = station.journal.begin(number)
+            return self._bench.run(tests, commit, tree, station.meter, folder, rebuild=rebuild)
 
     def _seconds_left(self) -> float:
-        left = self._minutes * 60 - sum(trial.seconds for trial in self.trials)
+        spent = sum(trial.seconds + trial.build_seconds for trial in self.trials)
+        left = self._minutes * 60 - spent - self._bench.builds.seconds
         if left <= 0:
             raise BudgetSpent(f"its budget of {self._minutes:.3g} minutes ran out")
         return left
 
-    def _prepare(self, commit: str) -> None:
-        station = self._station
-        if commit in self._set_up or not (station.runner.setup or self._config.tests.setup):
-            return
+    @contextmanager
+    def _building(self, *, essential: bool) -> Iterator[None]:
         try:
-            run_setup(
-                station.copies.path(commit),
-                self._config,
-                runner=station.runner,
-                log=station.journal.folder / f"setup-{commit[:10]}.txt",
-                platform=self._job.platform,
-                cancelled=station.cancelled,
-            )
+            yield
         except SetupError as error:
-            if commit == self._job.commit:
+            self._seconds_left()
+            if essential:
                 raise
-            # An older commit that no longer builds costs a check, not the investigation.
+            # An older commit or a patch that does not build costs a check, not the investigation.
             raise InputError(str(error)) from None
-        self._set_up.add(commit)
 
-    def _collect(self, test: str, commit: str) -> list[str]:
-        self._prepare(commit)
-        checkout, runner = self._station.copies.path(commit), self._station.runner
-        return collect(checkout, self._config, test, runner=runner, platform=self._job.platform)
+    def _collect(self, test: str, commit: str) -> tuple[str, ...]:
+        with self._building(essential=commit == self._job.commit):
+            return self._bench.collect(test, commit).tests
 
     def _collects(self, test: str, commit: str) -> bool:
         if (test, commit) not in self._collected:
             try:
                 self._collected[test, commit] = bool(self._collect(test, commit))
+            except Exposed:
+                raise
             except InputError:
                 self._collected[test, commit] = False
         return self._collected[test, commit]

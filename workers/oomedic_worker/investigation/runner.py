@@ -1,5 +1,6 @@
 """A runner: the machine's side of an investigation, which no repository can change."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -26,3 +27,5 @@ class Runner(Model):
     # The files and folders that hold the service's secrets, and the secrets themselves.
     hidden: tuple[Path, ...] = ()
     secrets: tuple[str, ...] = Field((), repr=False)
+    # Returns the variables with which git fetches submodules and files in Git LFS.
+    git_access: Callable[[], Mapping[str, str]] = dict

@@ -12,12 +12,12 @@ from oomedic.errors import InputError
 from oomedic_service.context import Context
 from oomedic_service.queue.work import Later
 from oomedic_service.settings import Settings
-from oomedic_worker.investigation.checkout import GitError, git, resolve
+from oomedic_worker.investigation.checkout import MIRRORED_TAGS, GitError, git, resolve
 from oomedic_worker.locks import Held, locked
 
 log = logging.getLogger(__name__)
 
-_BRANCHES = "+refs/heads/*:refs/heads/*"
+_BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", f"+refs/tags/*:{MIRRORED_TAGS}/*")
 _SHA = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REF = re.compile(r"refs/[^\s:*^~?\[\\]+")
 _OUTAGE = re.compile(
@@ -37,7 +37,7 @@ _CONFIG = {
 def mirror(
     context: Context, full_name: str, refs: Iterable[str] = (), commits: Iterable[str] = ()
 ) -> Iterator[Path]:
-    """Fetches every branch, and those `refs` and `commits` that the server still has."""
+    """Fetches every branch and tag, and those `refs` and `commits` that the server still has."""
     access = context.github.repository(full_name).git_access()
     path = _folder(context.settings) / f"{full_name.lower().replace('/', '+')}.git"
     with locked(path.with_suffix(".use"), shared=True):
@@ -83,14 +83,16 @@ def _update(
 
     _repair(path)
     try:
-        fetch(_BRANCHES)
+        fetch(*_BRANCHES_AND_TAGS)
     except GitError as error:
         if not re.search("corrupt|bad object|is empty|not a git repository", str(error)):
             raise
         log.warning("the mirror is damaged, and is made again: %s", error)
         shutil.rmtree(path)
         _repair(path)
-        fetch(_BRANCHES)
+        fetch(*_BRANCHES_AND_TAGS)
+    # Submodules and files in Git LFS are found from here.
+    git(path, "config", "remote.origin.url", url)
     for ref in filter(_REF.fullmatch, refs):
         with _if_still_there():
             fetch(f"+{ref}:{ref}")

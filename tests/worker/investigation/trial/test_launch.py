@@ -2,14 +2,16 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 from oomedic.errors import InputError
 from oomedic.sizes import GIB, MIB
+from oomedic_worker.investigation.checkout import git
 from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.investigation.trial import Cancelled, SetupError, collect, run_setup
-from support.trials import LIMIT, Project
+from support.trials import LIMIT, Project, commit_all
 
 POOL = "INFO [gpu_worker.py:1] Available KV cache memory: {} GiB"
 RUNNER = Runner(memory_limit_bytes=LIMIT)
@@ -153,13 +155,48 @@ def test_an_installed_copy_gives_way_to_the_checkout_or_is_named(tmp_path, extra
     assert len(seen.memory.limits) == len(foreign)
 
 
-@pytest.mark.parametrize(("setup", "foreign"), [((), ("engine",)), (("true",), ())])
-def test_equal_sources_vouch_for_compiled_code_only_after_a_set_up(tmp_path, setup, foreign):
-    project = Project(tmp_path, "def test_it(): import engine")
-    for name in ("src/engine/__init__.py", "../site/engine/__init__.py", "../site/engine/ops.so"):
+def wheel_beside(tmp_path, version="1.0"):
+    """The checkout's unbuilt package comes first on the path, and only the wheel has kernels."""
+    project = Project(tmp_path, "def test_it(): import engine.generated")
+    for name in ("engine/__init__.py", "csrc/ops.cu", "../site/engine/__init__.py"):
         project.write(name, "")
-    config = project.config(env={"PYTHONPATH": f"{tmp_path}/site"}, setup=setup)
-    assert project.run(config=config).memory.foreign_code == foreign
+    for name in ("engine/ops.so", "engine/generated.py", f"engine-{version}.dist-info/RECORD"):
+        project.write(f"../site/{name}", "")
+    commit_all(project.path)
+    return project, {"PYTHONPATH": f"{tmp_path}/site"}
+
+
+@pytest.mark.parametrize(("built", "foreign"), [("notes", ("engine",)), ("engine/ops.so", ())])
+def test_equal_sources_vouch_only_for_kernels_that_the_set_up_made(tmp_path, built, foreign):
+    project, env = wheel_beside(tmp_path)
+    time.sleep(0.05)
+    config = project.config(env=env, setup=("touch", f"../site/{built}"))
+    run_setup(project.path, config, runner=RUNNER, log=tmp_path / "setup.txt")
+    seen = project.run(config=config)
+    assert (seen.outcome, seen.memory.foreign_code) == ("passed", foreign)
+
+
+@pytest.mark.parametrize("origin", ["tag", "source release", "image"])
+def test_a_wheel_of_a_known_commit_serves_until_the_kernels_change(tmp_path, origin):
+    project, env = wheel_beside(tmp_path)
+    runner = RUNNER
+    if origin == "tag":
+        git(project.path, "tag", "v1.0")
+    elif origin == "image":
+        runner = Runner(wrapper=("env", "IMAGE={image}"))
+    else:
+        project.write("PKG-INFO", "Name: engine\nVersion: 1.0\nSummary: An engine")
+        commit_all(project.path)
+    config = project.config(env=env, image="ci:{commit}")
+
+    def foreign():
+        test = "test_it.py::test_it"
+        return collect(project.path, config, test, runner=runner, platform=None).foreign_code
+
+    project.write("conftest.py", "import engine.generated")
+    assert foreign() == ()
+    project.write("csrc/ops.cu", "// another kernel")
+    assert foreign() == ("engine",)
 
 
 def test_the_projects_own_sitecustomize_still_runs(tmp_path):
@@ -178,7 +215,7 @@ def test_collect_lists_the_parameters_and_runs_nothing(tmp_path):
     found = collect(
         project.path, project.config(), "test_it.py::test_it", runner=RUNNER, platform=""
     )
-    assert found == ["test_it.py::test_it[a b]", "test_it.py::test_it[it's]"]
+    assert found.tests == ("test_it.py::test_it[a b]", "test_it.py::test_it[it's]")
     assert not (project.path / "ran").exists()
 
 

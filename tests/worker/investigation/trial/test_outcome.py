@@ -8,6 +8,7 @@ from support.trials import Project
 KINDS = """
 def test_passes(): pass
 def test_fails(): assert 0.75 > 0.8, "accuracy"
+def test_fills_the_disk(): os.write(os.open("/dev/full", os.O_WRONLY), b"x")
 def test_runs_out(): take(9000)
 def test_recovers():
     try:
@@ -49,6 +50,7 @@ def test_each_item_gets_its_own_outcome_and_the_last_decides(tmp_path):
         "test_xpasses": "passed",
         "test_passes": "passed",
         "test_fails": "failed",
+        "test_fills_the_disk": "error",
         "test_runs_out": "oom",
         "test_recovers": "passed",
         "test_starves": "starved",
@@ -187,3 +189,89 @@ def test_the_order_given_survives_xdist_and_shuffling(tmp_path):
     seen = project.run("test_b", "test_a", config=project.config("-p", "xdist", "-n", "2"))
     assert (seen.outcome, seen.reason) == ("passed", "")
     assert [case.test for case in seen.cases] == ["test_it.py::test_b", "test_it.py::test_a"]
+
+
+# As flaky does, this runs a failed test again and reports only the last attempt.
+SILENT_RERUN = """
+from _pytest.runner import runtestprotocol
+
+def pytest_runtest_protocol(item, nextitem):
+    for attempt in range(2):
+        reports = runtestprotocol(item, nextitem=nextitem, log=False)
+        if not any(report.failed for report in reports):
+            break
+    for report in reports:
+        item.ihook.pytest_runtest_logreport(report=report)
+    return True
+"""
+HIDDEN = """
+import traceback, unittest
+ATTEMPTS = []
+def first(name):
+    ATTEMPTS.append(name)
+    return ATTEMPTS.count(name) == 1
+def test_flaky(): take(9000 if first("flaky") else 1)
+def test_flaky_child():
+    size = 9000 if first("child") else 1
+    assert not subprocess.call([sys.executable, "-c", f"import buffers; buffers.take({size})"])
+def test_retries_itself():
+    try:
+        take(9000)
+    except MemoryError:
+        traceback.print_exc()
+        print("retry() failed once (0th try, maximum 1 retries)")
+def test_skips_itself():
+    try:
+        take(9000)
+    except MemoryError:
+        pytest.skip("too large")
+"""
+
+
+def test_no_rerun_or_skip_hides_an_oom(tmp_path):
+    names = ("test_flaky", "test_flaky_child", "test_retries_itself", "test_skips_itself")
+    seen = Project(tmp_path, HIDDEN, conftest=SILENT_RERUN).run(*names)
+    assert [case.outcome for case in seen.cases] == ["oom"] * 4
+
+
+def test_each_subtest_is_a_case_and_an_xfail_does_not_hide_its_oom(tmp_path):
+    source = """
+    import unittest
+    class TestOld(unittest.TestCase):
+        def test_it(self):
+            for size in (1, 2):
+                with self.subTest(size=size):
+                    if size == 2: self.skipTest("the pool is too small")
+    @pytest.mark.xfail
+    def test_it(subtests):
+        for size in (1, 9000):
+            with subtests.test("sized", size=size, of=object()): take(size)
+    """
+    seen = Project(tmp_path, source).run("TestOld::test_it", "test_it")
+    assert {case.test.partition("::")[2]: case.outcome for case in seen.cases} == {
+        "TestOld::test_it": "passed",
+        "TestOld::test_it [size=1]": "passed",
+        "TestOld::test_it [size=2]": "skipped",
+        "test_it": "oom",
+        "test_it [sized, of=<object object>, size=1]": "passed",
+        "test_it [sized, of=<object object>, size=9000]": "oom",
+    }
+    assert (seen.outcome, seen.error_type) == ("oom", "MemoryError")
+
+
+def test_an_earlier_test_that_does_not_run_has_no_case_and_stops_nothing(tmp_path):
+    project = Project(tmp_path, KINDS, broken="import absent", test_other="def test_a(): pass")
+    earlier = ("test_gone", "gone.py::test_it", "broken.py::test_it", "test_fails", "test_other.py")
+    seen = project.run(*earlier, "test_passes", config=project.config("-k", "not test_fails"))
+    assert [case.test for case in seen.cases] == [
+        "test_other.py::test_a",
+        "test_it.py::test_passes",
+    ]
+    assert seen.outcome == "passed"
+
+
+def test_a_pytest_that_the_probe_did_not_reach_is_an_error_even_if_it_ran_out(tmp_path):
+    project = Project(tmp_path, "def test_it(): take(9000)")
+    like_tox = ("env", "-u", "PYTHONPATH", "-u", "PYTEST_PLUGINS", *project.config().tests.command)
+    seen = project.run(config=project.config(command=like_tox))
+    assert seen.outcome == "error" and "in tox, by pass_env" in seen.reason

@@ -31,6 +31,11 @@ _IDENTIFIER = re.compile(
     r"SHA|COMMIT|REV|HASH|DIGEST|VERSION|(?<![A-Z])(UU)?ID$|DEVICES|HOST|NODE|REF|TAG|IMAGE|MODEL"
     r"|BRANCH|PATH|DIR|ROOT|HOME|CACHE"
 )
+_PASSING = re.compile(
+    r"(_|(OLD)?PWD|SHLVL|HOSTNAME|DISPLAY|COLUMNS|LINES|STY|JOURNAL_STREAM|LS_COLORS|.*_P?ID)$"
+    r"|TERM|COLORTERM|TMUX|WINDOW|XDG_|DBUS_|SYSTEMD_|MEMORY_PRESSURE|VSCODE_|SUDO_|.*SESSION"
+    r"|GITHUB_|RUNNER_|SLURM|KUBERNETES_|.*_SERVICE_(HOST|PORT)"
+)
 
 
 def clean_environment(runner: Runner) -> dict[str, str]:
@@ -45,6 +50,12 @@ def clean_environment(runner: Runner) -> dict[str, str]:
     search = [environment.get("PATH", os.defpath), str(Path(sys.executable).parent)]
     environment["PATH"] = os.pathsep.join(search)
     return environment
+
+
+def lasting_variables(runner: Runner) -> list[tuple[str, str]]:
+    """Returns the variables by which two runs could differ, less those that any restart changes."""
+    variables = clean_environment(runner) | dict.fromkeys(runner.pass_env, "")
+    return sorted((name, value) for name, value in variables.items() if not _PASSING.match(name))
 
 
 def secret_variables(runner: Runner) -> dict[str, str]:

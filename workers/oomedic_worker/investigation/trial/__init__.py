@@ -1,9 +1,11 @@
 """Runs a repository's code: its set-up, the collection of a test, and one trial."""
 
+import math
 import shlex
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from oomedic.config import Config
@@ -24,6 +26,7 @@ from oomedic_worker.investigation.trial.outcome import describe, why_not_run
 
 __all__ = [
     "Cancelled",
+    "Collected",
     "Exposed",
     "SetupError",
     "collect",
@@ -38,6 +41,14 @@ _CHECK_SECONDS = 120
 
 class SetupError(OomedicError):
     """A set-up command failed on this commit. Another commit may still build."""
+
+
+@dataclass(frozen=True)
+class Collected:
+    # The ids that a test selects. Empty if its module skips itself or a conftest deselects it.
+    tests: tuple[str, ...]
+    # The repository's packages that were imported from a copy of other code.
+    foreign_code: tuple[str, ...]
 
 
 def run_trial(
@@ -70,18 +81,18 @@ def collect(
     runner: Runner,
     platform: str | None,
     cancelled: Callable[[], bool] | None = None,
-) -> list[str]:
-    """The ids that `test` selects. Empty if its module skips itself or a conftest deselects it."""
+) -> Collected:
     checkout = checkout.resolve()
     with scratch_folder(checkout) as scratch:
         launch = Launch(checkout, scratch, config, runner, platform, cancelled=cancelled)
         seconds = config.tests.timeout_minutes * 60
         ending = launch.pytest([test], seconds, flags=["--collect-only"])
-        session = read_session(read_journals(scratch))
+        session = read_session(journals := read_journals(scratch))
         if session and session.collected is not None:
             skipped = [entry["skipped"] for entry in session.not_collected]
             if ending.status in (0, 5) or (skipped and all(skipped)):
-                return [found for found, selected in session.collected.items() if selected]
+                found = tuple(each for each, selected in session.collected.items() if selected)
+                return Collected(found, launch.foreign_code(journals))
             if not skipped and "not found" in last_words(launch.output):
                 raise InputError(f"pytest finds no test {test} in {config.tests.root}")
         raise InputError(launch.mask(why_not_run(session, ending, launch.output, test)))
@@ -95,19 +106,20 @@ def run_setup(
     log: Path,
     platform: str | None = None,
     cancelled: Callable[[], bool] | None = None,
+    seconds: float = math.inf,
 ) -> None:
     """Runs the runner's set-up and then the repository's, at the checkout's root."""
-    checkout = checkout.resolve()
+    checkout, began = checkout.resolve(), time.time()
     for command in filter(None, (runner.setup, config.tests.setup)):
         log.parent.mkdir(parents=True, exist_ok=True)
         with scratch_folder(checkout) as scratch, log.open("ab") as kept:
             launch = Launch(checkout, scratch, config, runner, platform, cancelled=cancelled)
-            minutes = config.tests.setup_timeout_minutes
-            status = launch.set_up(command, minutes * 60).status
+            minutes = min(config.tests.setup_timeout_minutes, (began + seconds - time.time()) / 60)
+            status = launch.set_up(command, minutes * 60, began).status
             launch.output.touch()
             kept.write(excerpt(launch.output, known_secrets(runner)))
             if status != 0:
-                how = f"took over {minutes:g} minutes" if status is None else describe(status)
+                how = f"took over {minutes:.3g} minutes" if status is None else describe(status)
                 words = last_words(launch.output)
                 fault = f"the set-up command `{shlex.join(command)}` {how}: {words}"
                 raise SetupError(launch.mask(fault))
@@ -118,13 +130,13 @@ def why_exposed(runner: Runner) -> str | None:
     for wrapper in dict.fromkeys([(), runner.wrapper]):
         strict = runner.model_copy(update={"hide_secrets": "always", "wrapper": wrapper})
         with tempfile.TemporaryDirectory() as folder, scratch_folder(Path(folder)) as scratch:
+            launch = Launch(Path(folder), scratch, Config(), strict, None)
             try:
-                Launch(Path(folder), scratch, Config(), strict, None).set_up(
-                    ["true"], _CHECK_SECONDS
-                )
+                launch.set_up(["true"], _CHECK_SECONDS, time.time())
             except Exposed as error:
                 reason = str(error)
-            else:
-                # A wrapper that cannot run here, outside any job, is checked at each trial.
-                return None
+                continue
+            except InputError:
+                pass  # A wrapper that cannot run outside a job is checked at each trial.
+            return None
     return reason

@@ -17,6 +17,9 @@ class Item:
     # None if the process ended within the item.
     done: Entry | None = None
     reports: list[Entry] = field(default_factory=list)
+    subtests: list[Entry] = field(default_factory=list)
+    # Each exception that ended a phase or a subtest, also in an attempt that was never reported.
+    raised: list[Entry] = field(default_factory=list)
 
 
 @dataclass
@@ -43,7 +46,12 @@ def read_session(journals: Sequence[Journal]) -> Session | None:
                 judged = (session.collected or {}).get(entry["test"], False)
                 session.items.append(Item(entry["test"], judged, entry))
             case "report" if session.items:
-                session.items[-1].reports.append(entry)
+                item = session.items[-1]
+                (item.reports if entry["subtest"] is None else item.subtests).append(entry)
+                if entry["error"]:
+                    item.raised.append(entry)
+            case "raised" if session.items:
+                session.items[-1].raised.append(entry)
             case "called" if session.items:
                 session.items[-1].called = entry["time"]
             case "item_done" if session.items:

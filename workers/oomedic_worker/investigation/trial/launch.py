@@ -5,6 +5,7 @@ import importlib.machinery
 import importlib.util
 import json
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -19,17 +20,22 @@ from oomedic.errors import InputError
 from oomedic.records.nodeid import NodeId
 from oomedic.redaction import mask_secrets
 from oomedic_probe import installs, layout
+from oomedic_worker.investigation.checkout import resolve
 from oomedic_worker.investigation.folders import remove_folder
 from oomedic_worker.investigation.meters import Meter
+from oomedic_worker.investigation.meters.journals import Journal
 from oomedic_worker.investigation.meters.stacks import SCRATCH_PREFIX
 from oomedic_worker.investigation.processes import Ending, run_supervised
 from oomedic_worker.investigation.processes.environment import clean_environment, known_secrets
 from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.investigation.trial.checkout_code import importable_names, remove_stale_bytecode
+from oomedic_worker.investigation.trial.foreign import foreign_packages
 from oomedic_worker.investigation.trial.isolation import isolated
 
-# In the checkout: what its set-up has installed.
-_INSTALLS = ".installed-by-oomedic"
+# In the checkout: what its set-up has installed, and in that, when it began.
+_INSTALLS, _BEGAN = ".installed-by-oomedic", "began"
+# With a $ before it, it is a shell's variable.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(checkout|commit|devices|image|platform)\}")
 
 
 @contextlib.contextmanager
@@ -43,8 +49,9 @@ def scratch_folder(checkout: Path) -> Iterator[Path]:
         remove_folder(scratch)
 
 
-def fill_platform(command: Sequence[str], platform: str | None) -> list[str]:
-    return [word.replace("{platform}", platform or "") for word in command]
+def _checked(test: str) -> str:
+    """Returns an id or a file's path in its plain form. Raises for anything else."""
+    return str(NodeId.parse(test)) if "::" in test else NodeId.parse(f"{test}::any").path
 
 
 def _put_first(name: str, folder: Path) -> str:
@@ -79,7 +86,7 @@ class Launch:
         folder = self.checkout / self.config.tests.root
         if not folder.is_dir():
             raise InputError(f"tests.root is {self.config.tests.root!r}, and that is no folder")
-        ids = [str(NodeId.parse(test)) for test in tests]
+        ids = [_checked(test) for test in tests]
         remove_stale_bytecode(self.checkout)
         self._give_orders(ids)
         variables = {
@@ -87,19 +94,23 @@ class Launch:
             "PYTHONUNBUFFERED": "1",
             **trial_environment(),
         }
-        command = fill_platform(self.config.tests.command, self.platform)
         lines = [f'export PYTEST_PLUGINS={layout.PLUGIN}"${{PYTEST_PLUGINS:+,$PYTEST_PLUGINS}}"']
         if limit := self.runner.memory_limit_bytes:
             # The shell counts in KiB. The probe lowers the limit to the very byte.
             lines.append(f"ulimit -S -d {-(-limit // 1024)}")
-        words = [*command, *flags, *dict.fromkeys(ids)]
+        words = [*map(self._fill, self.config.tests.command), *flags, *self._arguments(ids)]
         return self._run(words, folder, seconds, variables=variables, lines=lines, watch=watch)
 
-    def set_up(self, command: Sequence[str], seconds: float) -> Ending:
+    def set_up(self, command: Sequence[str], seconds: float, began: float) -> Ending:
+        """`began` is when the first of the build's commands started."""
         self._installs.mkdir(exist_ok=True)
         (self._installs / ".gitignore").write_text("*\n")
-        words = fill_platform(command, self.platform)
-        return self._run(words, self.checkout, seconds, installing=True)
+        (self._installs / _BEGAN).write_text(str(began))
+        return self._run(list(map(self._fill, command)), self.checkout, seconds, installing=True)
+
+    def foreign_code(self, journals: Sequence[Journal]) -> tuple[str, ...]:
+        wrapper = " ".join(self.runner.wrapper).replace("{image}", self.config.tests.image or "")
+        return foreign_packages(journals, self.checkout, prebuilt="{commit}" in wrapper)
 
     @property
     def _installs(self) -> Path:
@@ -158,15 +169,32 @@ class Launch:
             )
 
     def _fill(self, word: str) -> str:
-        if self.meter:
-            devices = ",".join(device.uuid for device in self.meter.devices if device.uuid)
-        else:
-            devices = ",".join(self.runner.devices)
-        word = word.replace("{checkout}", str(self.checkout))
-        return fill_platform([word.replace("{devices}", devices or "all")], self.platform)[0]
+        return _PLACEHOLDER.sub(lambda found: self._value(found[1]), word)
+
+    def _value(self, placeholder: str) -> str:
+        match placeholder:
+            case "checkout":
+                return str(self.checkout)
+            case "platform":
+                return self.platform or ""
+            case "commit":
+                return resolve(self.checkout, "HEAD")
+            case "image":
+                if not self.config.tests.image:
+                    raise InputError("a command has {image}, and tests.image is not set")
+                return self.config.tests.image.replace("{commit}", self._value("commit"))
+        measured = [device.uuid for device in self.meter.devices] if self.meter else None
+        return ",".join(filter(None, measured or self.runner.devices)) or "all"
+
+    def _arguments(self, tests: Sequence[str]) -> list[str]:
+        """Names an earlier test by its file, as pytest runs nothing if one id is not found."""
+        root = self.checkout / self.config.tests.root
+        files = (test.partition("::")[0] for test in tests[:-1])
+        return [*dict.fromkeys(file for file in files if (root / file).is_file()), tests[-1]]
 
     def _give_orders(self, tests: Sequence[str]) -> None:
         (self.scratch / layout.PROCESSES).mkdir()
+        began = self._installs / _BEGAN
         memray = importlib.util.find_spec("memray")
         orders = {
             "meter": self.meter and self.meter.name,
@@ -175,7 +203,7 @@ class Launch:
             "pause": 0,
             **(self.meter.orders if self.meter else {}),
             "wrapped": bool(self.runner.wrapper),
-            "built": bool(self.runner.setup or self.config.tests.setup),
+            "built": float(began.read_text()) if began.exists() else None,
             "tests": tests,
             "checkout": str(self.checkout),
             "packages": importable_names(self.checkout),

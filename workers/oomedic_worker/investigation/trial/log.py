@@ -16,7 +16,7 @@ _LONGEST_LINE = 2**16
 _BANNER = layout.ITEM_BANNER.encode()
 
 
-def _lines(path: Path, start: int = 0, end: float = float("inf")) -> Iterator[bytes]:
+def lines_of(path: Path, start: int = 0, end: float = float("inf")) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(start)
         while start < end and (line := file.readline(_LONGEST_LINE)):
@@ -35,7 +35,7 @@ class Log:
         ]
         self._starts: dict[str, int] = {}
         offset = 0
-        for line in _lines(path):
+        for line in lines_of(path):
             if line.startswith(_BANNER):
                 test = line[len(_BANNER) :].rstrip(b"\n").decode(errors="replace")
                 self._starts.setdefault(test, offset)
@@ -52,15 +52,15 @@ class Log:
             began, ended = item.started["time"], item.done["time"] if item.done else float("inf")
         if earlier:
             start, began = 0, 0.0
-        yield from _lines(self._path, start, end)
+        yield from lines_of(self._path, start, end)
         for journal, output in self._children:
             if journal.entries[0]["time"] <= ended and output.stat().st_mtime + 0.02 >= began:
                 yield f"\n[oomedic] output that process {journal.pid} sent elsewhere\n".encode()
-                yield from _lines(output)
+                yield from lines_of(output)
 
     def _summary(self, start: int) -> int:
         """Where pytest's summary begins, which repeats the failures of earlier items."""
-        for line in _lines(self._path, start):
+        for line in lines_of(self._path, start):
             if line.startswith(layout.END_BANNER.encode()):
                 break
             start += len(line)

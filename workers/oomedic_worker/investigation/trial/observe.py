@@ -58,32 +58,35 @@ def observe(
     )
     memory = None
     if reading:
-        memory = _complete(reading, journals, engine_at(reading.peak_time), judged)
-        memory = memory.model_copy(update={"limits": tuple(map(launch.mask, memory.limits))})
+        memory = _complete(reading, journals, engine_at(reading.peak_time), judged, launch)
     if memory and own and not own[-1].done and judged.outcome == "failed":
         judged = _crash_at_the_limit(judged, memory)
         outcomes[-1] = (own[-1], judged)
+    cases = []
+    for item, outcome in outcomes:
+        test, several = _masked_id(item.test, tests, launch), len(own) > 1
+        pool = _engine_in(log.lines(item), launch.config).pool_bytes if several else None
+        cases.append(
+            CaseRun(
+                test=test,
+                outcome=outcome.outcome,
+                before_bytes=_used(item.started, watch),
+                after_bytes=_used(item.done, watch),
+                peak_bytes=_peak(item, memory, started) if several else None,
+                pool_bytes=pool,
+            )
+        )
+        for label, ended in judge.subtests(item).items():
+            cases.append(CaseRun(test=f"{test} [{launch.mask(label)}]", outcome=ended))
     files = {"log": _LOG_FILE}
     if reading and reading.snapshot:
         files["snapshot"] = reading.snapshot.name
     return Observation(
         outcome=judged.outcome,
         reason=launch.mask(judged.reason),
-        error_type=next((e["type"] for item in own for e in item.reports if e["type"]), ""),
+        error_type=next((e["type"] for item in own for e in item.raised), ""),
         seconds=round(ending.seconds, 3),
-        cases=tuple(
-            CaseRun(
-                test=_masked_id(item.test, tests, launch),
-                outcome=outcome.outcome,
-                before_bytes=_used(item.started, watch),
-                after_bytes=_used(item.done, watch),
-                peak_bytes=_peak(item, memory, started) if len(own) > 1 else None,
-                pool_bytes=_engine_in(log.lines(item), launch.config).pool_bytes
-                if len(own) > 1
-                else None,
-            )
-            for item, outcome in outcomes
-        ),
+        cases=tuple(cases),
         finding=judged.finding and _masked_finding(judged.finding, tests, launch),
         memory=memory,
         held_skips=tuple(sorted({e["key"] for each in journals for e in each.all("held_skip")})),
@@ -134,10 +137,14 @@ def _engine_in(lines: Iterable[bytes], config: Config) -> EngineReport:
 
 
 def _complete(
-    reading: Reading, journals: Sequence[Journal], engine: EngineReport, judged: Judged
+    reading: Reading,
+    journals: Sequence[Journal],
+    engine: EngineReport,
+    judged: Judged,
+    launch: Launch,
 ) -> MemoryRecord:
     record = reading.record
-    foreign = sorted({entry["package"] for each in journals for entry in each.all("foreign")})
+    foreign = launch.foreign_code(journals)
     limits = [
         *record.limits,
         *(
@@ -154,7 +161,7 @@ def _complete(
         update={
             **{name: size for name, size in stated.items() if getattr(record, name) is None},
             "engine": engine,
-            "foreign_code": tuple(foreign),
-            "limits": tuple(dict.fromkeys(limits))[:_MOST_LIMITS],
+            "foreign_code": foreign,
+            "limits": tuple(dict.fromkeys(map(launch.mask, limits)))[:_MOST_LIMITS],
         }
     )
