@@ -51,7 +51,7 @@ class CudaGraphConfig:
 class LLM:
     def __init__(self, model, kv_cache_config=None, cuda_graph_config=None, max_batch_size=2048,
                  max_num_tokens=8192, max_seq_len=None, max_num_seqs=256,
-                 gpu_memory_utilization=0.9, backend=None):
+                 gpu_memory_utilization=1.0, backend=None):
         cache, graphs = kv_cache_config or {}, cuda_graph_config or {}
         cache, graphs = (c if isinstance(c, dict) else vars(c) for c in (cache, graphs))
         self.settings = {

@@ -6,16 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from oomedic.engines._engine import Engine, Failure, Line, Number, Role, Server, Share, Spec
+from oomedic.engines._engine import Engine, Failure, Line, Marker, Number, Role, Share, Spec
 
 __all__ = [
     "ENGINES",
     "Engine",
     "Failure",
     "Line",
+    "Marker",
     "Number",
     "Role",
-    "Server",
     "Share",
     "Spec",
     "detect_engine",

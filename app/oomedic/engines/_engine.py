@@ -1,17 +1,31 @@
 """What an engine's file can say. Only a name and its packages are required."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Number = int | float
 # fraction: sizes the KV pool.  batch, length: the workload, which is cut last.
 # graph_batch: follows the batch.  limit: any other cap, which costs no coverage.
-# switch: turns a feature off, or on, to save its memory.
-Role = Literal["fraction", "batch", "length", "graph_batch", "limit", "switch"]
+# switch: gives up a feature for its memory.  related: only read or moved for a constraint.
+Role = Literal["fraction", "batch", "length", "graph_batch", "limit", "switch", "related"]
 # What a fraction is a share of. "cap" limits the process and sizes no pool.
 Share = Literal["free", "total", "cap"]
+# Takes the values that a test will run with, by name, and returns those that must go down.
+Constraint = Callable[[Mapping[str, Number]], Mapping[str, Number]]
+
+
+@dataclass(frozen=True)
+class Older:
+    """How a knob differed before a release."""
+
+    release: str
+    # A word that the engine's `argument_files` have had since that release.
+    word: str
+    keyword: str | None = None
+    flag: str | None = None
+    default: Number | None = None
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,7 @@ class Spec:
     # The keyword. `section.keyword` if it means this knob only inside that section.
     name: str
     role: Role
+    # True or False for a setting that is on or off, whose flag takes no value.
     default: Number | None = None
     minimum: Number | None = 1
     share_of: Share | None = None
@@ -28,7 +43,8 @@ class Spec:
     aliases: tuple[str, ...] = ()
     # The engine's argument that holds this knob's config object.
     section: str | None = None
-    # The flag to insert in a server's command line.
+    # The keyword to insert, if it is not the name's, and the flag for a server's command line.
+    keyword: str | None = None
     flag: str | None = None
     is_env: bool = False
     # Whether any variable or parameter of this name is the knob.
@@ -41,13 +57,29 @@ class Spec:
     hint: str | None = None
     # The knob that this one must never exceed.
     at_most: str | None = None
+    # For a switch: the value that saves memory.
+    saving: Number | None = None
+    # A regular expression for the config classes that take it, as do their subclasses.
+    taken_by: str | None = None
+    older: Older | None = None
+    # Whether another engine has a knob of this name, which is meant where nothing tells.
+    namesake: bool = False
     # `Engine` fills in its own name. A knob that only the repository declares has none.
     engine: str | None = None
     declared: bool = False
 
     @property
     def key(self) -> str:
-        return self.name.rpartition(".")[2]
+        return self.keyword or self.name.rpartition(".")[2]
+
+    @property
+    def is_boolean(self) -> bool:
+        return isinstance(self.default, bool)
+
+    @property
+    def takes_zero(self) -> bool:
+        """Elsewhere, zero means that the engine decides."""
+        return self.is_boolean or self.role == "switch"
 
     @property
     def needs_section(self) -> bool:
@@ -63,6 +95,20 @@ class Server:
     position: int
     # Whether other projects have a helper of this name too.
     generic: bool = False
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A mark that skips a test on a device with too little memory."""
+
+    name: str
+    unit: Literal["MiB", "GiB", "GB"]
+    # For a function of the test code, and no `pytest.mark`: the keyword that takes the size.
+    keyword: str | None = None
+    # Decorators that do the same.
+    aliases: tuple[str, ...] = ()
+    # How a test learns its device's size in bytes: the module to import from, and the call.
+    device_size: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -112,7 +158,10 @@ class Engine:
     layer: int = 0
 
     knobs: tuple[Spec, ...] = ()
-    # For each argument that takes a config object, the class as an import spells it.
+    constraints: tuple[Constraint, ...] = ()
+    # The files of its package that define its arguments, as globs.
+    argument_files: tuple[str, ...] = ()
+    # For each argument that takes a config object, the class as an import spells it; "" for a dict.
     sections: Mapping[str, str] = field(default_factory=dict)
     # A regular expression for arguments and classes whose like-named keys are no knobs.
     foreign_sections: str | None = None
@@ -123,6 +172,10 @@ class Engine:
     program: str | None = None
     # Keys that show a dict or a YAML file to be its config, though they are no knobs.
     config_keys: tuple[str, ...] = ()
+    # What its tests call to learn the GPU's architecture. Each takes major * 10 + minor, then the
+    # call's own arguments.
+    architecture: Mapping[str, Callable[..., object]] = field(default_factory=dict)
+    marker: Marker | None = None
 
     lines: tuple[Line, ...] = ()
     # Figures that one process prints for each of its models, pools or kinds of graph.

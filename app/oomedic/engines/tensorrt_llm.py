@@ -1,6 +1,6 @@
 """TensorRT-LLM, from 0.20 to 1.3, with the PyTorch and the TensorRT backend."""
 
-from oomedic.engines._engine import Engine, Failure, Line, Spec
+from oomedic.engines._engine import Engine, Failure, Line, Marker, Spec
 
 # fmt: off
 _KNOBS = (
@@ -72,6 +72,8 @@ ENGINE = Engine(
     launchers=r"\w*LLM(_torch)?",
     program=r"trtllm-(serve|eval)(?! +disaggregated)",
     config_keys=("disable_overlap_scheduler", "enable_chunked_prefill", "enable_attention_dp"),
+    architecture={"get_sm_version": lambda sm: sm, "is_sm_100f": lambda sm: sm in (100, 103)},
+    marker=Marker("skip_less_device_memory", "MiB"),
     lines=_LINES,
     profiles_with_pool=True,
     failures=(

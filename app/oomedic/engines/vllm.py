@@ -1,23 +1,49 @@
 """vLLM up to 0.36, on GPUs and on the CPU. It means GiB where it prints GB."""
 
-from oomedic.engines._engine import Engine, Failure, Line, Server, Spec
+from collections.abc import Mapping
+
+from oomedic.engines._engine import Engine, Failure, Line, Marker, Number, Older, Server, Spec
+
+_GRAPHS, _MEDIA = "compilation_config", "limit_mm_per_prompt"
 
 # fmt: off
 _KNOBS = (
-    Spec("gpu_memory_utilization", "fraction", 0.9, 0.05, "total",
-         aliases=("device_memory_utilization",), flag="--gpu-memory-utilization"),
+    Spec("gpu_memory_utilization", "fraction", 1.0, 0.05, "total",
+         aliases=("device_memory_utilization",), flag="--gpu-memory-utilization",
+         older=Older("0.35", "enable_extensible_kv_cache", default=0.92)),
     Spec("max_num_seqs", "batch", 256, flag="--max-num-seqs"),
-    Spec("max_cudagraph_capture_size", "graph_batch",
+    Spec("max_cudagraph_capture_size", "graph_batch", flag="--max-cudagraph-capture-size",
          aliases=("cudagraph_capture_sizes", "cuda_graph_sizes"), insertable=False),
-    Spec("max_decode_cudagraph_capture_requests", "graph_batch",
-         aliases=("decode_cudagraph_capture_request_sizes",), insertable=False),
-    Spec("max_prefill_cudagraph_capture_tokens", "limit", None, 16, insertable=False),
+    Spec("max_decode_cudagraph_capture_requests", "graph_batch", section=_GRAPHS,
+         aliases=("decode_cudagraph_capture_request_sizes",), insertable=False,
+         flag="--compilation-config.max_decode_cudagraph_capture_requests"),
+    Spec("max_prefill_cudagraph_capture_tokens", "limit", None, 16, section=_GRAPHS,
+         flag="--compilation-config.max_prefill_cudagraph_capture_tokens", insertable=False),
     Spec("max_num_batched_tokens", "length", None, 64, flag="--max-num-batched-tokens"),
     Spec("max_model_len", "length", None, 64, flag="--max-model-len"),
-    Spec("kv_cache_memory_bytes", "limit", aliases=("kv_cache_memory",), insertable=False),
-    Spec("num_gpu_blocks_override", "limit", insertable=False),
+    Spec("kv_cache_memory_bytes", "limit", aliases=("kv_cache_memory",),
+         flag="--kv-cache-memory-bytes", insertable=False),
+    Spec("num_gpu_blocks_override", "limit", flag="--num-gpu-blocks-override", insertable=False),
+    Spec("enforce_eager", "switch", False, saving=True, flag="--enforce-eager", generic=True),
+    *(Spec(f"{_MEDIA}.{kind}", "switch", saving=0, section=_MEDIA, generic=True,
+           flag=f"--limit-mm-per-prompt.{kind}", insertable=False)
+      for kind in ("video", "audio", "image")),
+    Spec("enable_chunked_prefill", "related", True, generic=True),
 )
 # fmt: on
+
+
+def _fit_one_step(values: Mapping[str, Number]) -> dict[str, Number]:
+    """A step holds a token of each sequence and, without chunked prefill, a whole prompt."""
+    tokens = values.get("max_num_batched_tokens", 0)
+    chunked = values.get("enable_chunked_prefill", True)
+    bounded = ("max_num_seqs",) if chunked else ("max_num_seqs", "max_model_len")
+    return {name: tokens for name in bounded if 0 < tokens < values.get(name, 0)}
+
+
+def _sm(capability: int | tuple[int, int]) -> int:
+    return capability if isinstance(capability, int) else capability[0] * 10 + capability[1]
+
 
 _LINES = (
     Line("non-default args", opens=True, lists_settings=True),
@@ -83,10 +109,26 @@ ENGINE = Engine(
     name="vllm",
     packages=("vllm",),
     knobs=_KNOBS,
+    constraints=(_fit_one_step,),
+    argument_files=("engine/arg_utils.py", "config/cache.py"),
+    sections={_GRAPHS: "", _MEDIA: ""},
     foreign_sections=r"speculative_?config|sampling_?params|lora_?config|hf_overrides",
     launchers=r"\w*LLM|(Async)?EngineArgs|VllmRunner|vllm_runner",
     servers=(Server("RemoteOpenAIServer", "vllm_serve_args", 1, generic=True),),
     program=r"\bvllm +(serve|bench +(latency|throughput))|vllm\.entrypoints\.\S*server",
+    architecture={
+        "is_device_capability": lambda sm, wanted: sm == _sm(wanted),
+        "has_device_capability": lambda sm, least: sm >= _sm(least),
+        "is_device_capability_family": lambda sm, wanted: sm // 10 == wanted // 10,
+    },
+    marker=Marker(
+        "large_gpu_mark",
+        "GB",
+        keyword="min_gb",
+        aliases=("large_gpu_test",),
+        # Asking torch would start CUDA in the process that the engine forks from.
+        device_size=("vllm.platforms", "current_platform.get_device_total_memory()"),
+    ),
     lines=_LINES,
     failures=(
         Failure("vllm-cache", "starved", _STARVED),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from oomedic.config import Config
 from oomedic.config.knobs import DeclaredKnob
 from oomedic.engines import ENGINES, Number, Role, Spec
+from oomedic.knobs._source import last_name
 
 
 def _any_of(patterns: Iterable[str | None]) -> str:
@@ -14,14 +15,18 @@ def _any_of(patterns: Iterable[str | None]) -> str:
 
 
 _ALL = ENGINES.values()
-# For each argument that takes a config object, the class as an import spells it.
 SECTIONS = {key: path for engine in _ALL for key, path in engine.sections.items()}
 FOREIGN_SECTIONS = re.compile(_any_of(engine.foreign_sections for engine in _ALL), re.IGNORECASE)
-LAUNCHERS = re.compile(_any_of(engine.launchers for engine in _ALL))
 ENGINE_KEYS = {key for engine in _ALL for key in engine.config_keys}
 SERVERS = {server.name: (engine.name, server) for engine in _ALL for server in engine.servers}
 PROGRAMS = {engine.name: re.compile(engine.program) for engine in _ALL if engine.program}
+ARCHITECTURE = {name: rule for engine in _ALL for name, rule in engine.architecture.items()}
 PACKAGES = {package: engine.name for engine in _ALL for package in engine.packages}
+
+
+def launched_by(*names: str) -> list[str]:
+    """Returns the engines that a call of any of these names starts."""
+    return [e.name for e in _ALL for name in names if re.fullmatch(e.launchers or "(?!)", name)]
 
 
 def normalize(spelling: str) -> str:
@@ -31,8 +36,13 @@ def normalize(spelling: str) -> str:
 class Catalogue:
     """The built-in knobs and those that the repository declares."""
 
-    def __init__(self, config: Config) -> None:
-        specs = {spec.name: spec for engine in _ALL for spec in engine.knobs}
+    def __init__(self, config: Config, engine: str | None) -> None:
+        """Where engines have knobs of one name, that of `engine` is meant."""
+        specs: dict[str, Spec] = {}
+        for spec in (spec for each in _ALL for spec in each.knobs):
+            other = specs.setdefault(spec.name, spec)
+            if spec.engine == engine or (other.namesake and other.engine != engine):
+                specs[spec.name] = spec
         for knob in config.knobs:
             name = knob.env or normalize(knob.name or "")
             specs[name] = _declare(knob, name, specs.get(name))
@@ -40,20 +50,21 @@ class Catalogue:
         self.by_name = {spec.name.lower(): spec for spec in self.specs if spec.by_name}
         self._by_key: dict[str, list[Spec]] = {}
         for spec in self.specs:
-            for spelling in (spec.name, *spec.aliases):
-                self._by_key.setdefault(spelling.rpartition(".")[2], []).append(spec)
+            for key in dict.fromkeys(map(last_name, (spec.name, spec.key, *spec.aliases))):
+                self._by_key.setdefault(key, []).append(spec)
         keys = sorted(self._by_key, key=len, reverse=True)
         self.pattern = "|".join(re.escape(key).replace("_", "[-_]") for key in keys)
 
     def match(self, spelling: str, section: str | None) -> Spec | None:
         """The knob that a key means inside a section, or outside any."""
         key = normalize(spelling)
-        specs = self._by_key.get(key, ())
+        specs = self._by_key.get(key, [])
         for spec in specs:
             if section and spec.section == section:
                 return spec
-        if section in SECTIONS:
-            return next((spec for spec in specs if spec.declared and not spec.engine), None)
+        # In an engine's config object, that engine's other knobs are other things.
+        owners = {e.name for e in _ALL if e.sections.get(section or "")}
+        specs = [spec for spec in specs if spec.engine not in owners]
         return next((s for s in specs if not s.needs_section or key in s.aliases), None)
 
     def named(self, spelling: str) -> Spec | None:

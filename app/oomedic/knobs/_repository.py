@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from oomedic.config import Config
@@ -39,6 +39,11 @@ def locate_test(tree: Tree, config: Config, test: NodeId) -> Config:
     ids = [posixpath.relpath(path, config.tests.root) for path in ending or files]
     near = ids[:3] if ending else difflib.get_close_matches(test.path, ids, n=3)
     raise InputError(f"no such test file: {config.test_path(test)}{suggest(near)}")
+
+
+def test_code(tree: Tree, config: Config, test: NodeId) -> Callable[[str], bool]:
+    """Returns what tells whether a path is test code, as against the product's."""
+    return Repository(tree, config, test).is_test_code
 
 
 def suggest(near: list[str]) -> str:
@@ -77,8 +82,10 @@ def _name(path: str) -> str:
 class Repository:
     """The files as one test sees them. After an edit, make a new one."""
 
-    def __init__(self, tree: Tree, config: Config, test: NodeId) -> None:
+    def __init__(self, tree: Tree, config: Config, test: NodeId, sm: int | None = None) -> None:
         self.tree = tree
+        # The architecture of the GPU that the test runs on, if it is known.
+        self.sm = sm
         self.config = locate_test(tree, config, test)
         self.test_path = self.config.test_path(test)
         self._sources: dict[str, Source | None] = {}
@@ -112,10 +119,15 @@ class Repository:
         # Where tests lie beside the product, only the name tells the two apart.
         folder = posixpath.dirname(self.test_path)
         if path.endswith(DATA_SUFFIXES):
-            return path.startswith(f"{folder}/") or not folder
+            return path.startswith(f"{folder}/") or not folder or not self._is_shipped(path)
         if "/".join(folders) == folder and _SUPPORT_MODULE.search(name):
             return True
         return path.endswith(".py") and bool(_DEFINES_FIXTURES.search(self.content(path)))
+
+    def _is_shipped(self, path: str) -> bool:
+        """Whether a data file is part of a package or of CI, and no example or sample."""
+        packages = (self.tree.exists(f"{folder}/__init__.py") for folder in ancestors(path)[:-1])
+        return path.startswith(".") or any(packages)
 
     @cached_property
     def test_files(self) -> list[str]:
@@ -175,6 +187,18 @@ class Repository:
             return None
         relative = posixpath.normpath(known.lstrip("/"))
         return relative if text.startswith("/") else self.near(relative, reader)
+
+    def data_file_named(self, name: str) -> str | None:
+        """Returns the one YAML or JSON file of that name or stem below the test's folder."""
+        folder = self.tree.root / posixpath.dirname(self.test_path)
+        names = {name, *(name + suffix for suffix in DATA_SUFFIXES)}
+        found = [
+            os.path.relpath(f"{parent}/{each}", self.tree.root)
+            for parent, _, files in os.walk(folder)
+            for each in names.intersection(files)
+            if each.endswith(DATA_SUFFIXES)
+        ]
+        return found[0] if len(found) == 1 else None
 
     def near(self, relative: str, reader: str) -> str | None:
         """The file that a path names, from the working folder or one above its reader."""

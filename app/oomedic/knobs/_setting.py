@@ -2,29 +2,28 @@
 
 import ast
 import difflib
-import itertools
-import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 from oomedic.config import Config
+from oomedic.config.knobs import DeclaredKnob
 from oomedic.engines import Spec
 from oomedic.errors import InputError
 from oomedic.knobs._catalogue import Catalogue
+from oomedic.knobs._constraints import followers
 from oomedic.knobs._edit.change import Edit, override, plan_change
-from oomedic.knobs._edit.environment import plan_variable
+from oomedic.knobs._edit.environment import plan_variable, switch_allocator_in
 from oomedic.knobs._edit.floor import find_marker, raise_floor
 from oomedic.knobs._edit.insertion import (
-    Insertion,
     plan_for_other_engines,
     plan_insertion,
     set_variable,
 )
 from oomedic.knobs._edit.patch import Patch, quoted
-from oomedic.knobs._edit.scope import Scope
-from oomedic.knobs._finding import is_insertable, written
-from oomedic.knobs._read.readers import readers
+from oomedic.knobs._edit.scope import FEW_READERS, Scope
+from oomedic.knobs._read.readers import reader_ids, readers
 from oomedic.knobs._read.setting import RefusedError, Setting
 from oomedic.knobs._read.survey import Survey
 from oomedic.knobs._read.text import excerpt
@@ -35,25 +34,39 @@ from oomedic.knobs.knob import Change, Number
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
-# A parameter's default or a variable that more tests than this rely on is overridden for the test.
-_MAX_READERS_OF_A_DEFAULT = 8
+_NAME = re.compile(r"(--)?[A-Za-z_][\w-]*", re.ASCII)
 _ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 def set_knobs(
-    tree: Tree, config: Config, test: NodeId, settings: Mapping[str, Number]
+    tree: Tree,
+    config: Config,
+    test: NodeId,
+    settings: Mapping[str, Number],
+    *,
+    sm: int | None = None,
 ) -> list[Change]:
-    catalogue = Catalogue(config)
-    wanted = {(spec := _spec(catalogue, name)): _checked(spec, n) for name, n in settings.items()}
+    """Sets knobs, and those that must follow. A switch is 1 for on and 0 for off.
+
+    A name that is no known knob may be that of a constant or an argument that the test writes.
+    """
+    known = Catalogue(config, config.engine)
+    others = [name for name in settings if not known.named(name) and _NAME.fullmatch(name)]
+    declared = (*config.knobs, *(DeclaredKnob(name=name) for name in others))
     changes: list[Change] = []
     with _undoing(tree, "the knobs cannot be set"):
-        survey = Survey(tree, config, test)
-        for spec in catalogue.specs:
-            number = wanted.get(spec) or _following(survey, spec, wanted)
-            if number is not None:
-                with _undoing(tree, f"{spec.name} cannot be set"):
-                    made, survey = _set(survey, spec, number)
-                changes += made
+        survey = Survey.of(tree, config.model_copy(update={"knobs": declared}), test, sm)
+        wanted: dict[str, Number] = {}
+        for name, number in settings.items():
+            spec = survey.catalogue.named(name)
+            if spec is None or (name in others and not survey.written(spec)):
+                raise _no_such_knob(known, name)
+            wanted[spec.name] = _checked(spec, number)
+        wanted |= followers(survey, wanted)
+        for spec in (each for each in survey.catalogue.specs if each.name in wanted):
+            with _undoing(tree, f"{spec.name} cannot be set"):
+                made, survey = _set(survey, spec, wanted[spec.name])
+            changes += made
     return changes
 
 
@@ -61,7 +74,7 @@ def set_environment(tree: Tree, config: Config, test: NodeId, name: str, value: 
     if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
         raise InputError(f"{name!r} is not an environment variable that can be set to {value!r}")
     with _undoing(tree, f"{name} cannot be set"):
-        survey, patch = Survey(tree, config, test), Patch()
+        survey, patch = Survey.of(tree, config, test), Patch(tree)
         scope = Scope(survey)
         name, current = _variable(survey, name)
         old = values.known(current) if current else None
@@ -79,7 +92,7 @@ def set_environment(tree: Tree, config: Config, test: NodeId, name: str, value: 
             apply(patch, new)
         line = _original_line(tree, site.path, site.line)
         if new != old:
-            patch.write(tree)
+            patch.write()
     written_before = old if isinstance(old, str) else None
     return Change(
         name=name, old=written_before, new=new, path=site.path, line=line,
@@ -87,9 +100,23 @@ def set_environment(tree: Tree, config: Config, test: NodeId, name: str, value: 
     )  # fmt: skip
 
 
+def switch_allocator(
+    tree: Tree, config: Config, test: NodeId, variable: str, option: str
+) -> Change:
+    """Turns an option of PyTorch's allocator on where a variable would come too late."""
+    with _undoing(tree, f"{option} cannot be turned on"):
+        patch = Patch(tree)
+        site = switch_allocator_in(Survey.of(tree, config, test), patch, variable, option)
+        line = _original_line(tree, site.path, site.line)
+        patch.write()
+    return Change(
+        name=variable, old=None, new=f"{option}:True", path=site.path, line=line, inserted=True
+    )
+
+
 def set_memory_floor(tree: Tree, config: Config, test: NodeId, too_small_bytes: int) -> Change:
     with _undoing(tree, "the memory marker cannot be set"):
-        survey, patch = Survey(tree, config, test), Patch()
+        survey, patch = Survey.of(tree, config, test), Patch(tree)
         marker = find_marker(survey)
         if marker is None:
             raise InputError(
@@ -98,7 +125,7 @@ def set_memory_floor(tree: Tree, config: Config, test: NodeId, too_small_bytes: 
             )
         floor = raise_floor(survey, Scope(survey), patch, marker, too_small_bytes)
         line = _original_line(tree, floor.site.path, floor.site.line)
-        patch.write(tree)
+        patch.write()
     return Change(
         name=floor.name, old=floor.old, new=floor.new, path=floor.site.path, line=line,
         inserted=floor.old is None,
@@ -120,61 +147,46 @@ def _undoing(tree: Tree, failure: str) -> Iterator[None]:
         raise InputError(f"{error.site}: {failure}: {error.reason}") from None
 
 
-def _spec(catalogue: Catalogue, name: str) -> Spec:
-    spec = catalogue.named(name)
-    if spec is None:
-        near = difflib.get_close_matches(name, [each.name for each in catalogue.specs], n=2)
-        advice = suggest(near) or "; declare it under [[knobs]] in .oomedic.toml"
-        raise InputError(f"no such knob: {name}{advice}")
-    return spec
+def _no_such_knob(catalogue: Catalogue, name: str) -> InputError:
+    near = difflib.get_close_matches(name, [each.name for each in catalogue.specs], n=2)
+    advice = suggest(near) or "; declare it under [[knobs]] in .oomedic.toml"
+    return InputError(f"no such knob: {name}{advice}")
 
 
 def _checked(spec: Spec, number: Number) -> Number:
-    if not 0 < number < 2**63 or not math.isfinite(number):
+    if spec.is_boolean:
+        if number not in (0, 1):
+            raise InputError(f"{spec.name} must be True or False, not {number}")
+        return bool(number)
+    if isinstance(number, bool) or not (0 < number < 2**63 or (number == 0 and spec.takes_zero)):
         raise InputError(f"{spec.name} must be a positive number, not {number}")
     if spec.role == "fraction":
         if number > 1:
             raise InputError(f"{spec.name} is a fraction, so it cannot be {number}")
         return round(float(number), 10)
-    if number != int(number) and not spec.declared:
+    if number != int(number) and not (spec.declared or isinstance(spec.default, float)):
         raise InputError(f"{spec.name} must be a whole number, not {number}")
     return int(number) if number == int(number) else number
 
 
-def _following(survey: Survey, spec: Spec, wanted: dict[Spec, Number]) -> Number | None:
-    """The batch, if it is being set below a graph batch that is written."""
-    batches = [n for s, n in wanted.items() if s.role == "batch" and s.engine == spec.engine]
-    if spec.role != "graph_batch" or not batches:
-        return None
-    scope = Scope(survey)
-    try:
-        above = [
-            s
-            for s in written(survey, spec)
-            if plan_change(survey, scope, s) and (s.number or 0) > min(batches)
-        ]
-    except RefusedError:
-        # The engine clamps the graph batch itself, so the batch can go down without it.
-        return None
-    return min(batches) if above else None
-
-
 def _set(survey: Survey, spec: Spec, number: Number) -> tuple[list[Change], Survey]:
-    scope, patch, tree = Scope(survey), Patch(), survey.repository.tree
-    settings = written(survey, spec)
-    edits: list[tuple[Edit, Number | None]] = []
-    added: list[Insertion] = []
+    scope, tree = Scope(survey), survey.repository.tree
+    settings, patch = survey.written(spec), Patch(tree)
+    largest = max((each.number or 0 for each in settings), default=0)
+    # Lowering a knob must not raise it where the test already has less.
+    edits: list[tuple[Edit, Number | None]] = [
+        (_plan(survey, scope, each), each.number)
+        for each in settings
+        if each.number is None or each.number > number or (number > largest or spec.is_boolean)
+        if each.number != number
+    ]
     if settings:
-        planned = [(_plan(survey, scope, each), each.number or 0) for each in settings]
-        # Lowering a knob must not raise it where the test already has less.
-        edits += [(edit, old) for edit, old in planned if old > number or number > planned[0][1]]
-        if spec.share_of in ("free", "total") and number < planned[0][1]:
-            added = plan_for_other_engines(survey, scope, spec, number)
+        saves = number == spec.saving if spec.role == "switch" else number < largest
+        added = plan_for_other_engines(survey, scope, spec, number) if saves else []
+    elif insertion := plan_insertion(survey, scope, spec):
+        added = [insertion, *plan_for_other_engines(survey, scope, spec, number)]
     else:
-        insertion = plan_insertion(survey, scope, spec) if is_insertable(survey, spec) else None
-        if insertion is None:
-            raise RefusedError(survey.subject.site, "the test starts nothing that takes it")
-        added = [insertion]
+        raise RefusedError(survey.subject.site, "the test starts nothing that takes it")
     inserted = [(edit, each.default) for each in added for edit in each.edits]
     edits += inserted
     changes = {}
@@ -182,35 +194,40 @@ def _set(survey: Survey, spec: Spec, number: Number) -> tuple[list[Change], Surv
         edit.apply(patch, number)
         changes[edit.site, edit.line] = Change(
             name=spec.name,
-            old=old,
-            new=number,
+            old=str(bool(old)) if spec.is_boolean else old,
+            new=str(number) if spec.is_boolean else number,
             path=edit.site.path,
             line=_original_line(tree, edit.site.path, edit.line),
             inserted=(edit, old) in inserted,
-            readers=() if edit.private else _reader_ids(survey, edit.site),
+            readers=() if edit.private else reader_ids(survey, edit.site),
         )
     if not edits:
         return [], survey
-    patch.write(tree)
-    # Tracing the edited test again shows that the value gets to the engine.
-    after = Survey(tree, survey.repository.config, survey.test)
-    largest = max((each.number or 0 for each in written(after, spec)), default=0)
-    # A list of graph sizes has no largest size to raise.
-    if largest != number and not (spec.role == "graph_batch" and 0 < largest < number):
+    patch.write()
+    after = survey.again()
+    if not _arrives(after, spec, number):
         raise RefusedError(edits[0][0].site, "an edit here would not get to the engine")
     return list(changes.values()), after
 
 
+def _arrives(edited: Survey, spec: Spec, number: Number) -> bool:
+    """Returns whether tracing the edited test shows that its engines get the value."""
+    numbers = [each.number for each in edited.written(spec)]
+    if not numbers or None in numbers:
+        return False
+    if spec.is_boolean:
+        return set(numbers) == {number}
+    # A list of graph sizes has no largest size to raise.
+    return numbers[0] == number or (spec.role == "graph_batch" and (numbers[0] or 0) < number)
+
+
 def _plan(survey: Survey, scope: Scope, setting: Setting) -> Edit:
+    """A default or a variable that many tests rely on is overridden for this one."""
     edit, spec = plan_change(survey, scope, setting), setting.spec
-    is_default = spec.is_env or any(hop.omitted for hop in setting.value.trail)
-    if edit.private or not is_default or scope.in_body(edit.site):
+    if edit.private or not (spec.is_env or setting.is_default) or scope.in_body(edit.site):
         return edit
-    if not list(
-        itertools.islice(
-            readers(survey, edit.site), _MAX_READERS_OF_A_DEFAULT, _MAX_READERS_OF_A_DEFAULT + 1
-        )
-    ):
+    is_common = setting.is_default and (spec.is_boolean or edit.site.path.endswith("conftest.py"))
+    if not is_common and not list(islice(readers(survey, edit.site), FEW_READERS, FEW_READERS + 1)):
         return edit
     with suppress(RefusedError):
         nearer = (
@@ -219,10 +236,6 @@ def _plan(survey: Survey, scope: Scope, setting: Setting) -> Edit:
         if nearer and (nearer.private or nearer.site.omitted):
             return nearer
     return edit
-
-
-def _reader_ids(survey: Survey, site: Site) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each for reader in readers(survey, site) for each in reader.ids))
 
 
 def _original_line(tree: Tree, path: str, line: int) -> int:
@@ -260,7 +273,7 @@ def _rewrite_variable(
         patch.wrap(origin, f"({code} if {guard} else ", ")")
     else:
         patch.replace(origin, code)
-    return () if reach else _reader_ids(survey, origin)
+    return () if reach else reader_ids(survey, origin)
 
 
 def _merged(old: str, new: str) -> str:

@@ -48,7 +48,7 @@ class Source:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return ast.parse(_parsable(self.text))
+                return _parse_python(_parsable(self.text))
         except SyntaxError as error:
             raise InputError(
                 f"{self.path}:{error.lineno or 1}: cannot be read as Python: {error.msg}"
@@ -97,6 +97,17 @@ class Source:
             # Python counts columns in UTF-8 bytes.
             column = len(_parsable(self.line_text(line)).encode()[:column].decode(errors="ignore"))
         return self.line_start(line) + column
+
+
+def _parse_python(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except SyntaxError as error:
+        if "f-string" not in error.msg and not re.search(r"(?i)\br?fr?[\"']", error.text or ""):
+            raise
+    from oomedic.knobs._fstrings import in_older_syntax
+
+    return ast.parse(in_older_syntax(text))
 
 
 def _parsable(text: str) -> str:

@@ -31,6 +31,8 @@ class Knob(Model):
     hint: str | None = None
     # The knob that this one must never exceed.
     at_most: str | None = None
+    # For a switch that a search may try: the value that saves memory. On is 1, and off is 0.
+    saving: Number | None = None
     # `value` is the largest that is written; these are the rest.
     also: tuple[Place, ...] = ()
 

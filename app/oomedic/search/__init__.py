@@ -1,7 +1,8 @@
 """The search for the minimal passing config.
 
 Among safe settings it takes the largest workload, then the fewest other knobs changed, then the
-smallest move. It keeps no state but the readings, so it can be run again when one is corrected.
+smallest move. A switch gives up a feature, so it comes after fractions and limits.
+ It keeps no state but the readings, so it can be run again when one is corrected.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -25,6 +26,12 @@ def _is_chosen(knob: Knob) -> bool:
     return knob.path is not None or knob.declared
 
 
+def _fraction_in_use(knob: Knob, echoed: Settings) -> float:
+    """A default depends on the release and the device, so the engine's word goes before ours."""
+    known = (knob.value, echoed.get(knob.name))
+    return round(next(filter(None, known if knob.path else known[::-1]), _ASSUMED_FRACTION), 6)
+
+
 def _first_safe(searches: Iterable[Callable[[], Answer]]) -> Answer:
     failure = NO_FIT
     for run in searches:
@@ -45,6 +52,7 @@ class _Search:
         ][:1]
         halvable = [knob for knob in knobs if knob.role != "fraction" and halves(knob)]
         self._limits = [knob for knob in halvable if knob.role == "limit"]
+        self._switches = {knob.name: knob.saving for knob in knobs if knob.saving is not None}
         self._workload = [
             knob for role in ("batch", "length") for knob in halvable if knob.role == role
         ]
@@ -53,6 +61,10 @@ class _Search:
         answer = self._fit_workload({})
         if answer.status != "no_fit":
             return answer
+        for name, saving in self._switches.items():
+            # A test that needs the feature fails without it, and may yet fit a smaller workload.
+            if (answer := self._fit_fraction({name: saving})).status == "safe":
+                return answer
         # Cutting a length that the test never set is the last resort.
         usual = [knob for knob in self._workload if _is_chosen(knob) or knob.role == "batch"]
         answer = self._cut_workload(usual)
@@ -125,7 +137,7 @@ class _Search:
             FractionLine(
                 self._readings,
                 knob,
-                round(knob.value or echoed.get(knob.name, _ASSUMED_FRACTION), 6),
+                _fraction_in_use(knob, echoed),
                 others,
                 [knob.name for knob in self._workload if knob.role == "length"],
             ).search

@@ -31,7 +31,7 @@ def command(
     ] = None,
     unwaive: Annotated[bool, typer.Option("--unwaive", help="Remove the test's waivers.")] = False,
     platforms: Annotated[
-        _Repeated, typer.Option("--platform", metavar="P", help="A platform to unwaive it on.")
+        _Repeated, typer.Option("--platform", metavar="P", help="The platform that it runs on.")
     ] = None,
     bugs: Annotated[
         _Repeated, typer.Option("--bug", metavar="LINK", help="The bug that a skip's reason names.")
@@ -40,10 +40,10 @@ def command(
 ) -> None:
     """Print the diff that changes a test's memory settings. No file is written."""
     from oomedic.config import load_config
-    from oomedic.knobs import locate_test, set_environment, set_knobs, set_memory_floor
+    from oomedic.knobs import locate_test, set_environment, set_knobs, set_memory_floor, sm_of
     from oomedic.sizes import parse_size
     from oomedic.tree import Tree
-    from oomedic.waivers import lift_waivers
+    from oomedic.waivers import lift_waivers, require_waiver_files
     from oomedic_cli.pasted_id import read_test
 
     if not (settings or variables or too_small or unwaive):
@@ -53,13 +53,14 @@ def command(
     node = read_test(tree, config, test)
     config = locate_test(tree, config, node)
     numbers, texts = _split(_pairs("--set", settings))
-    changes = set_knobs(tree, config, node, numbers)
+    changes = set_knobs(tree, config, node, numbers, sm=sm_of(platforms or ()))
     for name, value in (texts | _pairs("--env", variables)).items():
         changes.append(set_environment(tree, config, node, name, value))
     if too_small:
         changes.append(set_memory_floor(tree, config, node, parse_size(too_small)))
     lifted = None
     if unwaive:
+        require_waiver_files(tree, config)
         lifted = lift_waivers(tree, config, node, platforms=platforms or (), bugs=bugs or ())
     if as_json:
         print_json(
@@ -95,10 +96,13 @@ def _split(pairs: dict[str, str]) -> tuple[dict[str, "Number"], dict[str, str]]:
     texts = {name: value for name, value in pairs.items() if name.endswith("_ALLOC_CONF")}
     for name in pairs.keys() - texts.keys():
         value = pairs[name]
+        if value.lower() in ("true", "false"):
+            numbers[name] = value.lower() == "true"
+            continue
         try:
             numbers[name] = int(value) if value.isdecimal() else float(value)
         except ValueError:
-            raise InputError(f"{name} must be a number, not {value!r}") from None
+            raise InputError(f"{name} must be a number, True or False, not {value!r}") from None
     return dict(sorted(numbers.items())), texts
 
 

@@ -3,8 +3,9 @@ import re
 import pytest
 
 from oomedic.config import Config, parse_config
+from oomedic.engines import detect_engine
 from oomedic.errors import InputError
-from oomedic.knobs import detect_engine, find_knobs, locate_test, set_knobs
+from oomedic.knobs import find_knobs, locate_test, set_knobs
 from oomedic.records.nodeid import NodeId
 from support.knob_repository import at, changed_lines, repository, run_pytest, write, written
 
@@ -92,18 +93,6 @@ def test_product_code_is_never_edited(tmp_path):
     )
     with pytest.raises(InputError, match=r"engine.py:\d+: .* written in product code"):
         set_knobs(*at(tree, "test_a"), {"max_num_seqs": 8})
-
-
-def test_nothing_is_inserted_in_a_server_that_other_tests_share(tmp_path):
-    source = """
-        @pytest.fixture(scope="module")
-        def server():
-            return serve(["vllm", "serve"])
-        def test_a(server): ...
-        def test_b(server): ...
-    """
-    with pytest.raises(InputError, match=r"test_it.py:11: .* also reach .*test_b; write it here"):
-        set_knobs(*at(repository(tmp_path, source), "test_a"), {"gpu_memory_utilization": 0.5})
 
 
 def test_only_what_the_repositorys_engine_accepts_is_offered_with_its_own_default(tmp_path):

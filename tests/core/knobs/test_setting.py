@@ -281,7 +281,7 @@ def test_an_engine_left_at_a_larger_default_is_lowered_with_the_other(tmp_path):
     changes = set_knobs(
         *at(repository(tmp_path, source), "test_a"), {"gpu_memory_utilization": 0.5}
     )
-    assert [(c.old, c.line, c.inserted) for c in changes] == [(0.6, 11, False), (0.9, 10, True)]
+    assert [(c.old, c.line, c.inserted) for c in changes] == [(0.6, 11, False), (1.0, 10, True)]
 
 
 def test_a_yaml_file_at_the_root_is_found_beside_its_test(tmp_path):

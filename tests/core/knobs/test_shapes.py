@@ -43,13 +43,32 @@ WRITTEN, INSERTED = list(read_shapes("written")), list(read_shapes("inserted"))
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    root = tmp_path_factory.mktemp("shapes")
-    files = {path: text for shape in WRITTEN + INSERTED for path, text in shape.files.items()}
-    write(root, {"engine.py": ENGINE, ".oomedic.toml": CONFIG, **files})
+    return edit_and_run(tmp_path_factory.mktemp("shapes"), WRITTEN + INSERTED, {})
+
+
+@pytest.fixture(scope="module")
+def runs_with_waivers(tmp_path_factory):
+    """A waived neighbour cannot be run, so it must not get the value."""
+    ids = (each for shape in INSERTED for each in waived_ids(shape))
+    waivers = {
+        ".oomedic.toml": f'{CONFIG}[waivers]\nfiles = ["waives.txt"]\n',
+        "waives.txt": "".join(f"{each} SKIP\n" for each in ids),
+    }
+    return edit_and_run(tmp_path_factory.mktemp("waived"), INSERTED, waivers)
+
+
+def waived_ids(shape):
+    labels = ("", "[a]", "[a-False]", "[False]", "[None]", "[options0]")
+    return [f"tests/{shape.name}/test_it.py::test_{n}{label}" for n in "ab" for label in labels]
+
+
+def edit_and_run(root, shapes, more_files):
+    files = {path: text for shape in shapes for path, text in shape.files.items()}
+    write(root, {"engine.py": ENGINE, ".oomedic.toml": CONFIG, **files, **more_files})
     before, output = run_pytest(root)
     assert "failed" not in output and "error" not in output, output
     answers = {}
-    for shape in WRITTEN + INSERTED:
+    for shape in shapes:
         tree = Tree(root)
         found = find_knobs(*at(tree, shape.test))
         try:
@@ -92,6 +111,12 @@ def test_a_written_value_is_edited_in_place_and_its_readers_are_named(shape, run
 
 
 @pytest.mark.parametrize("shape", INSERTED, ids=lambda shape: shape.name)
-def test_an_inserted_value_reaches_only_its_test(shape, runs):
+def test_an_inserted_value_reaches_only_the_tests_that_are_named(shape, runs):
     knob, change = check_edit(shape, runs)
+    assert (knob.path, change.inserted) == (None, True)
+
+
+@pytest.mark.parametrize("shape", INSERTED, ids=lambda shape: shape.name)
+def test_an_inserted_value_is_kept_from_tests_that_cannot_run(shape, runs_with_waivers):
+    knob, change = check_edit(shape, runs_with_waivers)
     assert (knob.path, change.inserted, change.readers) == (None, True, ())

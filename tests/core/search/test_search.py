@@ -148,3 +148,14 @@ def test_halves_end_on_the_minimum():
     assert halves(knob("tokens", "limit", 720, minimum=64)) == [360, 180, 90, 64]
     assert halves(knob("batch", "batch", 1)) == []
     assert halves(knob("length", "length", None)) == []
+
+
+def test_a_switch_comes_after_a_limit_and_before_the_workload():
+    eager = knob("eager", "switch", 0, saving=1)
+    knobs = [knob("batch", "batch", 8), knob("limit", "limit", 8, minimum=4), eager]
+
+    def needs(graphs):
+        return lambda v: needing(500 * (v["batch"] + v["limit"]) + graphs * (not v["eager"]))
+
+    assert run(knobs, needs(3000))[0].settings == {"limit": 4}
+    assert run(knobs, needs(5000))[0].settings == {"eager": 1}

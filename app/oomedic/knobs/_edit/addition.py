@@ -1,13 +1,15 @@
-"""Adds a keyword, a key or a flag to a container, so that only one test gets it."""
+"""Adds a keyword, a key or a flag to a container, in the narrowest place that reaches a test."""
 
 import ast
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from oomedic.knobs._edit import data_files
 from oomedic.knobs._edit.change import keyword
 from oomedic.knobs._edit.patch import Patch, quoted
-from oomedic.knobs._edit.scope import Reach, Scope
+from oomedic.knobs._edit.scope import FEW_READERS, Reach, Scope
 from oomedic.knobs._read.readers import readers
 from oomedic.knobs._read.setting import RefusedError
 from oomedic.knobs._read.signatures import defined_at
@@ -20,6 +22,7 @@ from oomedic.knobs._trace.values import Instance, Mapping, Sequence, Value, is_s
 Code = Callable[[Patch, Source], str]
 # What goes before and after an expression. New items take the place of `%s`.
 _Wrapping = tuple[str, str]
+_MOST_READERS = 64
 _Apply = Callable[[Patch, Code], None]
 
 
@@ -27,55 +30,95 @@ _Apply = Callable[[Patch, Code], None]
 class Addition:
     site: Site
     apply: _Apply
+    # Whether other tests get it too.
+    is_shared: bool = False
 
 
 @dataclass(frozen=True)
 class Item:
-    """A keyword, or else a flag."""
+    """A keyword, or else a flag. The code of a flag that takes no value is empty."""
 
     name: str
     is_flag: bool = False
     # What to call a helper's new parameter that carries it.
     carrier: str = "options"
+    # The knob that it sets. Without one, no other test may get the item.
+    knob: str | None = None
+    # The sites by which another of the test's engines would get it too.
+    avoid: frozenset[Site] = frozenset()
+
+    def words(self, code: str, source: Source) -> str:
+        return ", ".join(filter(None, (quoted(self.name, source), code)))
 
     def element(self, code: str, guard: str | None, site: Site) -> str:
         if not self.is_flag:
             return keyword(self.name, code, guard, site)
-        words = f"{quoted(self.name, site.source)}, {code}"
-        if "=" in site.code and f"{site.code}".count("--") == site.code.count("="):
+        words = self.words(code, site.source)
+        if code and "=" in site.code and site.code.count("--") == site.code.count("="):
             words = f"{code[0]}{self.name}={code[1:]}"
         return f"*([{words}] if {guard} else [])" if guard else words
 
 
+# A site, and what adds the item there once its reach is known.
+_Way = tuple[Site, Callable[[Reach, Patch, Code], None]]
+
+
 def plan_addition(survey: Survey, scope: Scope, target: Value, item: Item, at: Site) -> Addition:
-    """The least intrusive way, of those that keep the addition from other tests."""
-    if isinstance(target, Mapping) and (
-        gaps := [g for g in target.gaps if hasattr(g.node, "lineno")]
-    ):
-        raise RefusedError(gaps[0], f"`{excerpt(gaps[0])}` cannot be resolved, and may set it")
-    inlets = _inlets(target, item)
+    """Returns the narrowest way that a person would take."""
+    if gap := _gap(target):
+        raise RefusedError(gap, f"`{excerpt(gap)}` cannot be resolved, and may set it")
+    inlets = [site for site in _inlets(target, item) if site not in item.avoid]
+    inlets.sort(key=lambda site: not scope.in_body(site))
     hops = [hop for hop in reversed(target.trail) if _can_wrap(target, hop)]
-    ways = (
-        _at_inlets(scope, [each for each in inlets if scope.in_body(each)], item, 0),
-        _at_inlets(scope, inlets, item, 1),
-        _at_hops(survey, scope, target, hops, item, 1),
+    hops = [hop for hop in hops if hop not in item.avoid]
+    ways: list[_Way] = [(site, partial(_append, site, item)) for site in inlets]
+    ways += _copies(survey, target, hops, item)
+    found = itertools.chain(
+        _plain(scope, ways, item, 0),
+        _plain(scope, ways, item, FEW_READERS),
+        _guarded(scope, ways, 1),
         _through_helpers(survey, scope, target, [*inlets, *hops], item),
-        _at_inlets(scope, inlets, item, 4),
-        _at_hops(survey, scope, target, hops, item, 4),
+        _guarded(scope, ways, 4),
+        _plain(scope, ways, item, _MOST_READERS),
     )
-    for way in ways:
-        if addition := next(way, None):
-            return addition
+    if addition := next(found, None):
+        return addition
     site = next(iter([*inlets, *target.trail]), at)
     if not survey.repository.is_test_code(site.path):
         raise RefusedError(site, "it would have to be inserted in product code")
-    if reader := next(readers(survey, site), None):
+    if ways and (reader := next(readers(survey, site), None)):
         raise RefusedError(
             site,
-            f"a setting inserted here would also reach {reader.ids[0]}; write it here once, "
-            "and oomedic will tune it and run the other tests too",
+            f"a setting inserted here would also reach {reader.ids[0]}, and of those that it "
+            f"reaches one sets it too, or they are more than {_MOST_READERS}",
         )
     raise RefusedError(site, f"nothing can be added to `{excerpt(site)}`")
+
+
+def _gap(target: Value) -> Site | None:
+    """Returns where the target gets items that were not read. One unknown word is no such gap."""
+    gaps = [gap for gap in getattr(target, "gaps", ()) if hasattr(gap.node, "lineno")]
+    if isinstance(target, Sequence):
+        unknown = {each.trail[0] for each in target.items if type(each) is Value and each.trail}
+        gaps = [gap for gap in gaps if gap in unknown]
+    return next(iter(gaps), None)
+
+
+def _plain(scope: Scope, ways: list[_Way], item: Item, most: int) -> Iterator[Addition]:
+    """Yields the way without a condition that the fewest other cases get, if at most `most`."""
+    best = None
+    most = most if item.knob else 0
+    for site, add in ways:
+        if most >= 0 and (reach := scope.plainly(site, item.knob or "", most)):
+            best, most = Addition(site, partial(add, reach), reach.others > 0), reach.others - 1
+    if best:
+        yield best
+
+
+def _guarded(scope: Scope, ways: list[_Way], cost: int) -> Iterator[Addition]:
+    for site, add in ways:
+        if (reach := scope.reach(site)) and reach.cost <= cost:
+            yield Addition(site, partial(add, reach))
 
 
 def _inlets(target: Value, item: Item) -> list[Site]:
@@ -83,48 +126,21 @@ def _inlets(target: Value, item: Item) -> list[Site]:
     if not item.is_flag:
         fitting = [s for s in sites if isinstance(s.node, ast.Call | ast.Dict)]
         return [site for site in fitting if item.name not in site.captured]
-    lists = [site for site in reversed(sites) if isinstance(site.node, ast.List | ast.Tuple)]
+    lists = [
+        site for site in reversed(sites) if isinstance(site.node, ast.List | ast.Tuple | ast.Call)
+    ]
     # A list that already has flags is where a reader looks for one more.
     return sorted(lists, key=lambda site: "--" not in site.code)
 
 
-def _at_inlets(scope: Scope, inlets: list[Site], item: Item, cost: int) -> Iterator[Addition]:
-    for site in inlets:
-        reach = scope.reach(site)
-        if reach and reach.cost <= cost:
-            yield Addition(site, partial(_append, site, reach, item))
-
-
-def _append(site: Site, reach: Reach, item: Item, patch: Patch, code: Code) -> None:
+def _append(site: Site, item: Item, reach: Reach, patch: Patch, code: Code) -> None:
     value = code(patch, site.source)
-    if site.source.is_data:
-        _add_to_yaml(patch, site, item.name, value)
-    else:
+    if not site.source.is_data:
         patch.append(site, item.element(value, reach.condition(patch), site))
-
-
-def _add_to_yaml(patch: Patch, site: Site, name: str, code: str) -> None:
-    source, node = site.source, site.node
-    assert isinstance(node, ast.Dict)
-    keys = [key for key in node.keys if key]
-    if site.code.endswith("}") and site.code.split("{")[0].strip()[:1] in ("", "&"):
-        start = source.span(keys[0])[0] if keys else source.span(node)[1] - 1
-        key = f'"{name}"' if source.path.endswith(".json") else name
-        patch.splice(source, start, start, f"{key}: {code}{', ' if keys else ''}")
-        return
-    if not keys:
-        raise RefusedError(site, "the mapping has no key of its own to add one beside")
-    indent = " " * keys[0].col_offset
-    inner, _, number = code.strip("{}").replace('"', "").rpartition(": ")
-    lines = [f"{name}:", f"  {inner}: {number}"] if inner else [f"{name}: {code}"]
-    short = [
-        k for k, v in zip(node.keys, node.values, strict=True) if k and v.end_lineno == k.lineno
-    ]
-    if short:
-        patch.insert_lines(source, short[-1].lineno + 1, indent, lines)
+    elif item.is_flag:
+        data_files.add_words(patch, site, [item.name, *filter(None, [value[1:-1]])])
     else:
-        start = source.span(keys[0])[0]
-        patch.splice(source, start, start, "".join(f"{n}{source.newline}{indent}" for n in lines))
+        data_files.add_key(patch, site, item.name, value)
 
 
 def _can_wrap(target: Value, hop: Site) -> bool:
@@ -163,35 +179,33 @@ def _around(patch: Patch, hop: Site, wrapping: _Wrapping, items: str) -> None:
     patch.wrap(hop, wrapping[0], wrapping[1] % items)
 
 
-def _at_hops(
-    survey: Survey, scope: Scope, target: Value, hops: list[Site], item: Item, cost: int
-) -> Iterator[Addition]:
-    """A container that others use too is copied where this test takes it."""
+def _copies(survey: Survey, target: Value, hops: list[Site], item: Item) -> Iterator[_Way]:
+    """A string is made longer, and a container that others use too is copied where it is taken."""
     strings = [
-        s for s in getattr(target, "inlets", ()) if not isinstance(s.node, ast.List | ast.Tuple)
-    ]
-    literal = [
         site
-        for site in strings
+        for site in getattr(target, "inlets", ())
         if item.is_flag and isinstance(site.node, ast.Constant | ast.JoinedStr)
     ]
     if is_string(target):
-        literal = sorted(
+        in_data = [site for site in target.trail[:1] if site.source.is_data]
+        strings = in_data + sorted(
             hops, key=lambda site: not isinstance(site.node, ast.Constant | ast.JoinedStr)
         )
-    for hop in [*literal, *hops]:
-        wrapping = None if hop in literal else _wrapping(survey, target, item, hop)
-        reach = scope.reach(hop) if wrapping or hop in literal else None
-        if reach and reach.cost <= cost:
-            yield Addition(hop, partial(_copy, hop, reach, wrapping, item))
+    for hop in dict.fromkeys([*strings, *hops]):
+        wrapping = None if hop in strings else _wrapping(survey, target, item, hop)
+        if (wrapping or hop in strings) and hop not in item.avoid:
+            yield hop, partial(_copy, hop, wrapping, item)
 
 
 def _copy(
-    hop: Site, reach: Reach, wrapping: _Wrapping | None, item: Item, patch: Patch, code: Code
+    hop: Site, wrapping: _Wrapping | None, item: Item, reach: Reach, patch: Patch, code: Code
 ) -> None:
     guard, value = reach.condition(patch), code(patch, hop.source)
-    if wrapping is None:
-        _add_to_string(patch, hop, f" {item.name} {value[1:-1]}", guard)
+    words = f"{item.name} {value[1:-1]}".rstrip()
+    if hop.source.is_data:
+        data_files.add_text(patch, hop, words)
+    elif wrapping is None:
+        _add_to_string(patch, hop, f" {words}", guard)
     elif wrapping[1].endswith(("})", "}")):
         display = Site(hop.source, ast.Dict([], []))
         _around(patch, hop, wrapping, keyword(item.name, value, guard, display))
@@ -207,7 +221,8 @@ def _add_to_string(patch: Patch, site: Site, text: str, guard: str | None) -> No
         patch.splice(source, end, end, text)
     else:
         added = quoted(text, source)
-        patch.wrap(site, "(", f" + ({added} if {guard} else ''))" if guard else f" + {added})")
+        added = f"({added} if {guard} else {quoted('', source)})" if guard else added
+        patch.wrap(site, "(", f" + {added})")
 
 
 def _through_helpers(
@@ -244,8 +259,9 @@ def _pass_down(
         assert entry.call is not None
         given = name
         if position == 0:
-            key, value = quoted(item.name, entry.call.source), code(patch, entry.call.source)
-            given = f"[{key}, {value}]" if item.is_flag else f"{{{key}: {value}}}"
+            source, value = entry.call.source, code(patch, entry.call.source)
+            pair = f"{{{quoted(item.name, source)}: {value}}}"
+            given = f"[{item.words(value, source)}]" if item.is_flag else pair
             given += f" if {guard} else None" if guard else ""
         patch.append(entry.call, f"{name}={given}")
         patch.add_parameter(entry.function, name, "None")

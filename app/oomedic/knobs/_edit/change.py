@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from oomedic.knobs._edit.patch import Patch, quoted
-from oomedic.knobs._edit.scope import Scope
+from oomedic.knobs._edit.patch import Patch, literal, quoted
+from oomedic.knobs._edit.scope import FEW_READERS, Scope
 from oomedic.knobs._read.readers import readers
 from oomedic.knobs._read.setting import RefusedError, Setting
 from oomedic.knobs._read.survey import Survey
@@ -18,7 +18,7 @@ from oomedic.knobs.knob import Number
 
 _TOKEN = re.compile(rf"(?<![\d.]){NUMBER.pattern}")
 _ARITHMETIC = {"int", "float", "min", "max", "len", "round", "sum", "abs", "ceil", "floor"}
-_WORKLOAD = {"batch", "graph_batch"}
+_WORKLOAD = {"batch", "graph_batch", "related"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ def plan_change(survey: Survey, scope: Scope, setting: Setting) -> Edit:
     origin = value.trail[0] if value.trail else survey.subject.site
     if isinstance(value, Const) and value.in_id:
         raise RefusedError(origin, "the value is part of the test's id, which an edit would change")
+    if setting.is_bare_flag:
+        raise RefusedError(origin, "a flag without a value can only be taken out by hand")
     obstacle = _obstacle(survey, setting, origin)
     if obstacle is None:
         return _in_place(survey, scope, setting, origin)
@@ -74,6 +76,8 @@ def _obstacle(survey: Survey, setting: Setting, origin: Site) -> str | None:
 def _rivals(survey: Survey, setting: Setting) -> set[Site]:
     """The sites that other knobs' values come by. The graph batch may share the batch's."""
     spec = setting.spec
+    if spec.declared and spec.by_name:
+        return set()
     return {
         site
         for other in survey.catalogue.specs
@@ -95,16 +99,18 @@ def override(survey: Survey, scope: Scope, setting: Setting) -> Edit | None:
     ]
     reaches = [(reach, hop) for hop in hops if (reach := scope.reach(hop))]
     is_text = isinstance(known(setting.value), str)
+    private = bool(reaches)
     if reaches:
         reach, hop = min(reaches, key=lambda pair: pair[0].cost)
-        condition = reach.condition
+        reach = scope.plainly(hop, setting.spec.name, FEW_READERS, setting.number) or reach
+        condition, private = reach.condition, not reach.others
     elif setting.number is not None and (shared := [h for h in hops if not _forwards(h)]):
         hop, condition = min(shared, key=lambda each: len(each.stack)), lambda patch: None
     else:
         return None
 
     def apply(patch: Patch, number: Number) -> None:
-        code = quoted(str(number), hop.source) if is_text else str(number)
+        code = quoted(str(number), hop.source) if is_text else literal(number, hop.source)
         guard = condition(patch)
         if hop.omitted:
             patch.append(hop, keyword(hop.omitted, code, guard, hop))
@@ -113,7 +119,7 @@ def override(survey: Survey, scope: Scope, setting: Setting) -> Edit | None:
         else:
             patch.replace(hop, code)
 
-    return Edit(hop, hop.line, apply, private=bool(reaches))
+    return Edit(hop, hop.line, apply, private=private)
 
 
 def _forwards(site: Site) -> bool:
@@ -147,8 +153,11 @@ def _in_place(survey: Survey, scope: Scope, setting: Setting, origin: Site) -> E
         # The span starts at the anchor, if the value has one.
         end = origin.source.span(origin.node)[1]
         start = end - len(origin.code.split()[-1])
+        source = origin.source
         return Edit(
-            origin, origin.line, lambda patch, n: patch.splice(origin.source, start, end, str(n))
+            origin,
+            origin.line,
+            lambda patch, n: patch.splice(source, start, end, literal(n, source)),
         )
     if isinstance(origin.node, ast.Constant):
         style = "_" if "_" in origin.code else ""

@@ -6,7 +6,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from oomedic.engines import detect_engine
+from oomedic.engines import ENGINES, detect_engine
 from oomedic.knobs._edit.patch import Patch, quoted
 from oomedic.knobs._edit.scope import Scope, heirs
 from oomedic.knobs._read.readers import has_other_cases
@@ -31,17 +31,20 @@ class Marker:
     unit: int
     # The module to import it from. None for a `pytest.mark`, "" if the file has it.
     module: str | None = None
-    keyword: str = ""
+    keyword: str | None = None
+    aliases: tuple[str, ...] = ()
+    device_size: tuple[str, str] | None = None
 
     def spell(self, patch: Patch, site: Site, size: Number) -> str:
         if self.module is None:
             patch.add_import(site.source, "pytest")
         elif self.module:
             patch.add_import(site.source, self.module, self.name.partition(".")[0])
-        return f"{'pytest.mark.' if self.module is None else ''}{self.name}({self.keyword}{size})"
+        argument = f"{self.keyword}={size}" if self.keyword else size
+        return f"{'pytest.mark.' if self.module is None else ''}{self.name}({argument})"
 
     def is_call(self, node: ast.AST) -> bool:
-        same = {last_name(self.name), *(["large_gpu_test"] if self.keyword else [])}
+        same = {last_name(self.name), *self.aliases}
         return isinstance(node, ast.Call) and last_name(dotted(node)) in same
 
 
@@ -73,16 +76,23 @@ def find_marker(survey: Survey) -> Marker | None:
             return Marker(name, _UNITS[declared.unit], module)
     files = [posixpath.join(f, name) for f in ancestors(source.path) for name in _PYTEST_FILES]
     texts = [repository.content(path) for path in (source.path, *files)]
-    if any(b"skip_less_device_memory" in text for text in texts):
-        is_function = "skip_less_device_memory" in bindings(source.module)
-        return Marker("skip_less_device_memory", MIB, "" if is_function else None)
-    for name in ("large_gpu_mark", "large_gpu_test"):
-        if name in bindings(source.module) or _module_with(survey, name):
-            module = _module_with(survey, "large_gpu_mark") or _imported_from(survey, name)
-            return Marker("large_gpu_mark", 10**9, module, "min_gb=")
-    if re.search(r"^\s*(from|import) tensorrt_llm\b", source.text, re.MULTILINE):
-        return Marker("skip_less_device_memory", MIB)
+    for engine in ENGINES.values():
+        if not (own := engine.marker):
+            continue
+        unit, names = _UNITS[own.unit], (own.name, *own.aliases)
+        if own.keyword is None:
+            is_used = any(own.name.encode() in text for text in texts)
+            if is_used or detect_engine(source.text) == engine.name:
+                return Marker(own.name, unit, "" if own.name in bindings(source.module) else None)
+        elif used := next((n for n in names if _is_at_hand(survey, n)), None):
+            module = _module_with(survey, own.name) or _imported_from(survey, used)
+            return Marker(own.name, unit, module, own.keyword, own.aliases, own.device_size)
     return None
+
+
+def _is_at_hand(survey: Survey, function: str) -> bool:
+    is_bound = function in bindings(survey.subject.site.source.module)
+    return is_bound or _module_with(survey, function) is not None
 
 
 def _imported_from(survey: Survey, name: str) -> str:
@@ -195,10 +205,14 @@ def _too_small(survey: Survey, patch: Patch, marker: Marker, size: int) -> str:
         if module:
             patch.add_import(function.source, module, reader)
         return f"{reader}() < {size}"
-    if detect_engine(function.source.text) is None:
+    factor = {MIB: "2**20", GIB: "2**30"}.get(marker.unit, "10**9")
+    if marker.device_size:
+        module, call = marker.device_size
+        patch.add_import(function.source, module, call.partition(".")[0])
+        return f"{call} < {size} * {factor}"
+    if survey.engine is None:
         raise RefusedError(function, "a marker on one parameter list would skip other cases too")
     patch.add_import(function.source, "torch")
-    factor = {MIB: "2**20", GIB: "2**30"}.get(marker.unit, "10**9")
     return f"torch.cuda.get_device_properties(0).total_memory < {size} * {factor}"
 
 

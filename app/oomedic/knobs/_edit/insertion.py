@@ -1,19 +1,21 @@
 """Inserts a knob that the test leaves to the engine's default."""
 
 import ast
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
-from oomedic.engines import Spec
+from oomedic.engines import Spec, is_serving
 from oomedic.knobs._catalogue import SECTIONS, normalize
 from oomedic.knobs._edit.addition import Item, plan_addition
 from oomedic.knobs._edit.change import Edit, override
 from oomedic.knobs._edit.environment import plan_variable
-from oomedic.knobs._edit.patch import Patch, quoted
+from oomedic.knobs._edit.patch import Patch, literal, quoted
 from oomedic.knobs._edit.scope import Scope
+from oomedic.knobs._read.configs import configs_taking
 from oomedic.knobs._read.recording import Recording
+from oomedic.knobs._read.release import as_released
 from oomedic.knobs._read.setting import Holder, RefusedError, Setting
-from oomedic.knobs._read.signatures import defined_at, definition, parser_of, signature
+from oomedic.knobs._read.signatures import Signature, defined_at, definition, parser_of, signature
 from oomedic.knobs._read.survey import Survey
 from oomedic.knobs._read.text import command_line, excerpt
 from oomedic.knobs._source import Site, Source, dotted
@@ -43,18 +45,25 @@ class Insertion:
 
 
 def plan_insertion(survey: Survey, scope: Scope, spec: Spec) -> Insertion | None:
-    """None if the test starts nothing that takes this knob."""
+    """Returns None if the test starts nothing that takes this knob."""
+    for recording in survey.recordings:
+        if recording.blind:
+            raise recording.blind
+    if not (spec.declared or survey.engine is None or survey.has(spec)):
+        return None
+    spec = as_released(spec, survey.repository)
     if spec.is_env:
         return Insertion([set_variable(survey, scope, spec)], spec.default)
     if unset := survey.settings(spec):
         return Insertion([_instead_of_none(survey, scope, each) for each in unset], spec.default)
-    edits: dict[Site, Edit] = {}
-    default = spec.default
-    for recording in survey.recordings:
-        for insertion in _for_holders(survey, scope, spec, _holders(survey, spec, recording)):
-            edits |= {edit.site: edit for edit in insertion.edits}
-            default = insertion.default
-    return Insertion(list(edits.values()), default) if edits else None
+    found = [
+        _Planner(survey, scope, spec, Holder("call", call, call.trail[0])).in_call(call, default)
+        for call, default in configs_taking(survey, spec)
+    ]
+    for recording in [] if found else survey.recordings:
+        found += _for_holders(survey, scope, spec, _holders(survey, spec, recording))
+    edits = {edit.site: edit for each in found for edit in each.edits}
+    return Insertion(list(edits.values()), found[-1].default) if edits else None
 
 
 def set_variable(survey: Survey, scope: Scope, spec: Spec) -> Edit:
@@ -65,33 +74,35 @@ def set_variable(survey: Survey, scope: Scope, spec: Spec) -> Edit:
 def plan_for_other_engines(
     survey: Survey, scope: Scope, spec: Spec, number: Number
 ) -> list[Insertion]:
-    """For a test that gives one engine a fraction, and leaves another at a larger default."""
-    engines = [
-        h for h in survey.holders if h.kind == "call" and not getattr(h.value, "is_config", False)
-    ]
-    given = {holder.site for holder in engines if _gives(holder.value, spec)}
-    planned = []
-    for holder in {
-        each.site: each for each in engines if given and each.site not in given
-    }.values():
-        with suppress(RefusedError):
-            insertion = _Planner(survey, scope, spec, holder).plan()
-            if insertion and (insertion.default or 0) > number:
-                planned.append(insertion)
-    return planned
-
-
-def _gives(value: Value, spec: Spec) -> bool:
-    mappings = [each for each in options(value) if isinstance(each, Mapping)]
-    sections = [each.items[spec.section] for each in mappings if spec.section in each.items]
-    keys = {key for each in mappings for key in each.items}
-    return bool(keys & {spec.key, *spec.aliases}) or any(_gives(each, spec) for each in sections)
+    """For a test that gives one engine the knob, and leaves another at a default above `number`."""
+    givers = {holder.site for holder in survey.holders if spec.name in holder.given}
+    if not givers or not spec.insertable or spec.is_env or spec.role == "graph_batch":
+        return []
+    spec, planned = as_released(spec, survey.repository), {}
+    for each in survey.settings(spec) if survey.written(spec) and not spec.by_name else ():
+        if each.number is None and not each.incidental and (spec.default or inf) > number:
+            edit = _instead_of_none(survey, scope, each)
+            planned[edit.site] = Insertion([edit], spec.default)
+    for recording in survey.recordings:
+        holders = _holders(survey, spec, recording) if not spec.by_name else []
+        is_given = any(spec.name in holder.given for holder in holders)
+        # A server may get it from a config file that the test writes.
+        kinds = ("call",) if any(h.kind == "data" for h in holders) else ("call", "flags")
+        for holder in holders:
+            is_left = spec.name not in holder.given and (is_given or holder.site not in givers)
+            if is_left and holder.kind in kinds and not getattr(holder.value, "is_config", False):
+                insertion = _Planner(survey, scope, spec, holder).plan()
+                if insertion and (spec.role == "switch" or (insertion.default or inf) > number):
+                    planned[insertion.edits[0].site] = insertion
+    return list(planned.values())
 
 
 def _holders(survey: Survey, spec: Spec, recording: Recording) -> list[Holder]:
     """A knob without an engine goes to the product's calls that have a parameter of its name."""
     if not spec.by_name:
-        return recording.holders
+        # A library's knob goes only to that library's calls, and these take no other.
+        owners = (spec.engine, None, "") if is_serving(spec.engine) else (spec.engine,)
+        return [each for each in recording.holders if each.engine in owners]
     calls = list({call.trail[0]: call for call in recording.product_calls}.values())[:_MAX_CALLS]
     taking = [
         Holder("call", call, call.trail[0])
@@ -107,20 +118,24 @@ def _holders(survey: Survey, spec: Spec, recording: Recording) -> list[Holder]:
 def _for_holders(
     survey: Survey, scope: Scope, spec: Spec, holders: list[Holder]
 ) -> list[Insertion]:
-    """In the engine's own arguments, else in its config file, else on its command line."""
-    refusal = None
-    for kind in ("call", "data", "flags"):
+    """In each engine's own arguments, and in each server's config file or else its command line."""
+
+    def of_kind(kind: str) -> list[Insertion]:
         planners = (_Planner(survey, scope, spec, each) for each in holders if each.kind == kind)
-        try:
-            if planned := list(filter(None, (planner.plan() for planner in planners))):
-                return planned
-        except RefusedError as error:
-            if kind != "data":
-                raise
-            refusal = error
-    if refusal:
-        raise refusal
-    return []
+        return list(filter(None, (planner.plan() for planner in planners)))
+
+    if calls := of_kind("call"):
+        return calls if any(each.kind == "data" for each in holders) else calls + of_kind("flags")
+    try:
+        data = of_kind("data")
+    except RefusedError:
+        if flags := of_kind("flags"):
+            return flags
+        raise
+    if data and all(edit.private for each in data for edit in each.edits):
+        return data
+    # A flag of the test's own is narrower than a file that others read.
+    return of_kind("flags") or data
 
 
 def _instead_of_none(survey: Survey, scope: Scope, setting: Setting) -> Edit:
@@ -142,16 +157,26 @@ class _Planner:
         holder, spec = self._holder, self._spec
         if holder.kind == "flags":
             return self._as_flag()
-        assert isinstance(holder.value, Mapping)
-        takes = signature(defined_at(getattr(holder.value, "callee", ABSENT), self._repository))
-        if not takes.accepts(spec.section or spec.key):
+        target, key = holder.value, spec.section or spec.key
+        assert isinstance(target, Mapping)
+        if not self._takes(target).accepts(key):
             return None
+        # `**asdict(options)` passes every field, so one more keyword beside it would be a second.
+        target = next((each for each in target.dumps if self._takes(each).accepts(key)), target)
         if spec.section:
-            return self._in_section(holder.value, spec.section)
-        edit = self._add(holder.value, Item(spec.key, carrier="engine_options"))
-        return Insertion([edit], takes.defaults.get(spec.key) or spec.default)
+            return self._in_section(target, spec.section)
+        return self.in_call(target, self._takes(target).defaults.get(spec.key) or spec.default)
+
+    def in_call(self, call: Mapping, default: Number | None) -> Insertion:
+        return Insertion([self._add(call, Item(self._spec.key, carrier="engine_options"))], default)
+
+    def _takes(self, call: Value) -> Signature:
+        return signature(defined_at(getattr(call, "callee", ABSENT), self._repository))
 
     def _add(self, target: Value, item: Item, template: str = "%s") -> Edit:
+        givers = [each.value for each in self._survey.holders if self._spec.name in each.given]
+        avoid = {site for each in givers for site in (*each.trail, *getattr(each, "inlets", ()))}
+        item = replace(item, knob=self._spec.name, avoid=frozenset(avoid))
         addition = plan_addition(self._survey, self._scope, target, item, self._holder.site)
 
         def apply(patch: Patch, number: Number) -> None:
@@ -160,13 +185,13 @@ class _Planner:
 
             addition.apply(patch, code)
 
-        return Edit(addition.site, addition.site.line, apply, private=True)
+        return Edit(addition.site, addition.site.line, apply, private=not addition.is_shared)
 
     def _spell(
         self, patch: Patch, source: Source, template: str, number: Number, item: Item
     ) -> str:
-        if item.is_flag:
-            return quoted(str(number), source)
+        if self._holder.kind == "flags":
+            return self._spell_flag(source, template, number, item)
         name = self._class
         if name and template.startswith(name):
             module = self._module_of(name) or self._home
@@ -178,7 +203,14 @@ class _Planner:
                 each.function for each in self._holder.site.stack if each.function.source is source
             ]
             patch.add_import(source, module, name, within=next(iter(within), None))
-        return template % number
+        return template % literal(number, source)
+
+    def _spell_flag(self, source: Source, flag: str, number: Number, item: Item) -> str:
+        """Returns a flag's value or, for a server that had no flags, their list."""
+        if self._spec.is_boolean and not number:
+            raise RefusedError(self._holder.site, f"it is off already without {flag}")
+        value = "" if self._spec.is_boolean else quoted(str(number), source)
+        return value if item.is_flag else f"[{Item(flag).words(value, source)}]"
 
     def _as_flag(self) -> Insertion | None:
         holder, spec = self._holder, self._spec
@@ -186,7 +218,8 @@ class _Planner:
         first = targets[0]
         line = render(command_line(first) if isinstance(first, Sequence) else first)
         parser = parser_of(line, self._repository, holder.site.path)
-        spelt = [f for f in parser.defaults if self._survey.catalogue.match(f, None) == spec]
+        known = ((flag, self._survey.catalogue.match(flag, None)) for flag in parser.defaults)
+        spelt = [flag for flag, each in known if each and each.name == spec.name]
         flag = next(iter(spelt), None)
         if flag is None and parser.is_open and holder.engine != "":
             own = holder.engine in (spec.engine, None)
@@ -196,12 +229,16 @@ class _Planner:
             return None
         default = parser.defaults.get(flag) or spec.default
         if holder.keyword:
-            template = f"[{quoted(flag, holder.site.source)}, {quoted('%s', holder.site.source)}]"
-            return Insertion([self._add(first, Item(holder.keyword), template)], default)
+            return Insertion([self._add(first, Item(holder.keyword), flag)], default)
+        if (
+            "." in flag
+            and flag.partition(".")[0] in line.replace("_", "-").replace("=", " ").split()
+        ):
+            raise RefusedError(holder.site, f"{flag} would replace the object that is given")
         if not all(isinstance(each, Sequence) or is_string(each) for each in targets):
             raise self._unresolved(holder.value)
         item = Item(flag, is_flag=True, carrier="extra_flags")
-        return Insertion([self._add(each, item) for each in targets], default)
+        return Insertion([self._add(each, item, flag) for each in targets], default)
 
     def _in_section(self, parent: Mapping, section: str) -> Insertion | None:
         spec, name = self._spec, self._class
@@ -210,7 +247,7 @@ class _Planner:
             # None turns the graphs off.
             return None
         if isinstance(current, Instance):
-            takes = signature(defined_at(current.callee, self._repository))
+            takes = self._takes(current)
         else:
             takes = signature(found[1] if (found := self._definition(name)) else None)
         default = takes.defaults.get(spec.key) or spec.default
@@ -219,7 +256,7 @@ class _Planner:
         if all(isinstance(each, Mapping) for each in options(current)):
             item = Item(spec.key, carrier=section.replace("_config", "_options"))
             return Insertion([self._add(each, item) for each in options(current)], default)
-        if self._holder.kind == "data":
+        if self._holder.kind == "data" or not name:
             template = f'{{"{spec.key}": %s}}'
         elif self._module_of(name) or name in bindings(self._holder.site.source.module):
             template = f"{name}({spec.key}=%s)"
@@ -236,7 +273,7 @@ class _Planner:
         def apply(patch: Patch, number: Number) -> None:
             edit.apply(patch, self._spell(patch, edit.site.source, template, number, Item(section)))
 
-        return Insertion([Edit(edit.site, edit.line, apply, private=True)], default)
+        return Insertion([replace(edit, apply=apply)], default)
 
     def _unresolved(self, value: Value) -> RefusedError:
         if isinstance(value, Choice):
@@ -266,7 +303,7 @@ class _Planner:
         return self._repository.module(name, len(module) - len(name), self._holder.site.path)
 
     def _definition(self, name: str) -> tuple[str, Site] | None:
-        for module in self._modules():
+        for module in self._modules() if name else ():
             path = self._path_of(module)
             if path and (found := definition(self._repository, path, name)):
                 return module, found

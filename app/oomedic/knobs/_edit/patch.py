@@ -2,8 +2,13 @@
 
 import ast
 import re
+from contextlib import suppress
+from functools import partial
 
 from oomedic.errors import InputError
+from oomedic.knobs._edit.imports import module_of, place_import
+from oomedic.knobs._edit.layout import lay_out
+from oomedic.knobs._edit.style import formatted_width, is_first_party
 from oomedic.knobs._read.setting import RefusedError
 from oomedic.knobs._source import FunctionNode, Site, Source, parameter_names, parse
 from oomedic.knobs._trace.frames import bindings
@@ -12,13 +17,21 @@ from oomedic.tree import Tree
 
 def quoted(text: str, source: Source) -> str:
     """A string literal in the quotes that the file prefers."""
-    mark = "'" if source.text.count("'") > source.text.count('"') else '"'
+    marks = re.findall(r"""[(\[{=,] ?[fr]?(["'])""", source.text)
+    mark = "'" if marks.count("'") > marks.count('"') else '"'
     body = text.encode("unicode_escape").decode().replace(mark, f"\\{mark}")
     return f"{mark}{body}{mark}"
 
 
+def literal(number: float, source: Source) -> str:
+    """A number, True or False, as the file's language spells it."""
+    return str(number).lower() if source.is_data else str(number)
+
+
 class Patch:
-    def __init__(self) -> None:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._imports: dict[Source, dict[str, None]] = {}
         self._spans: dict[Source, dict[tuple[int, int, str], None]] = {}
 
     def splice(self, source: Source, start: int, end: int, text: str) -> None:
@@ -56,7 +69,8 @@ class Patch:
     def append(self, site: Site, code: str) -> None:
         from oomedic.knobs._edit import syntax
 
-        self._rewritten(site, syntax.appended(site, code))
+        is_laid_out = formatted_width(self._tree, site.source) is not None
+        self._rewritten(site, syntax.appended(site, code, may_break=not is_laid_out))
 
     def shorten(self, site: Site, keep: int, last: str | None) -> None:
         from oomedic.knobs._edit import syntax
@@ -128,15 +142,17 @@ class Patch:
             return
         if name and within and self._add_lazy_import(within, module, name):
             return
-        imports = [n for n in source.module.body if isinstance(n, ast.Import | ast.ImportFrom)]
-        for node in imports:
-            written = "." * getattr(node, "level", 0) + (getattr(node, "module", "") or "")
-            if name and written == module and node.names[0].name != "*":
+        for node in (each for each in source.module.body if isinstance(each, ast.ImportFrom)):
+            if (
+                name
+                and module_of(node) == module
+                and node.names[0].name != "*"
+                and not node.names[0].asname
+            ):
                 self._add_name(source, node, name)
                 return
         statement = f"from {module} import {name}" if name else f"import {module}"
-        line = _import_line(source, imports, module, plain=name is None)
-        self.insert_lines(source, line, "", [statement] if imports else [statement, "", ""])
+        self._imports.setdefault(source, {})[statement] = None
 
     def _add_lazy_import(self, function: Site, module: str, name: str) -> bool:
         """A function that imports the engine itself does so to keep it out of collection."""
@@ -168,7 +184,7 @@ class Patch:
         else:
             self.splice(source, end, end, f",{gap}{name}")
 
-    def write(self, tree: Tree) -> None:
+    def write(self) -> None:
         contents = {}
         for source, spans in self._spans.items():
             pieces, position = [], 0
@@ -177,41 +193,27 @@ class Patch:
                     raise InputError(f"{source.path}:{source.line_of(start)}: two edits overlap")
                 pieces += [source.text[position:start], text]
                 position = end
-            contents[source.path] = source.encode("".join([*pieces, source.text[position:]]))
-            parse(source.path, contents[source.path])
+            contents[source.path] = self._finished(source, "".join(pieces) + source.text[position:])
         for path, content in contents.items():
-            tree.write(path, content)
+            self._tree.write(path, content)
+
+    def _finished(self, source: Source, text: str) -> bytes:
+        """Adds the imports one by one, so that each finds its place, and lays the changes out."""
+        edited = parse(source.path, source.encode(text))
+        for statement in self._imports.get(source, ()):
+            is_own = partial(is_first_party, self._tree, source.path)
+            line, lines = place_import(edited, statement, is_own)
+            at, added = edited.line_start(line), "".join(n + source.newline for n in lines)
+            edited = parse(source.path, source.encode(edited.text[:at] + added + edited.text[at:]))
+        if width := formatted_width(self._tree, source):
+            content = source.encode(lay_out(source.text, edited.text, width, source.newline))
+            # Layout must never change what the code means.
+            with suppress(InputError):
+                if ast.dump(parse(source.path, content).module) == ast.dump(edited.module):
+                    return content
+        return source.encode(edited.text)
 
 
 def first_line(site: Site) -> int:
     """The line of a statement, or of its first decorator."""
     return min([site.line, *(each.lineno for each in getattr(site.node, "decorator_list", ()))])
-
-
-def _import_line(
-    source: Source, imports: list[ast.Import | ast.ImportFrom], module: str, *, plain: bool
-) -> int:
-    """Beside the imports of the same kind, as isort would have it."""
-    from sys import stdlib_module_names
-
-    def key(name: str, is_plain: bool) -> tuple[int, bool, str]:
-        top = name.partition(".")[0]
-        group = 0 if top in stdlib_module_names else 1 if top else 2
-        return (-1 if top == "__future__" else group, not is_plain and not group, name.lower())
-
-    def key_of(node: ast.Import | ast.ImportFrom) -> tuple[int, bool, str]:
-        if isinstance(node, ast.Import):
-            return key(node.names[0].name, True)
-        return key("." * node.level + (node.module or ""), False)
-
-    code = [n for n in source.module.body if isinstance(n, FunctionNode | ast.ClassDef)]
-    limit = next((n.lineno for n in code if re.match("[Tt]est", n.name)), len(source.text))
-    early = [node for node in imports if node.lineno < limit]
-    kin = [node for node in early if key_of(node)[2].partition(".")[0] == module.partition(".")[0]]
-    before = [node for node in kin or early if key_of(node) <= key(module, plain)]
-    if before:
-        return (before[-1].end_lineno or 0) + 1
-    if early:
-        return (kin or early)[0].lineno
-    body = source.module.body
-    return first_line(Site(source, body[1 if ast.get_docstring(source.module) is not None else 0]))

@@ -1,9 +1,11 @@
-"""Keeps an addition to the one test and parameter that it is for."""
+"""Tells which other tests an addition would reach, and how to keep it from them."""
 
 import ast
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from oomedic.engines import Number
 from oomedic.knobs._edit.patch import Patch, quoted
 from oomedic.knobs._read import readers
 from oomedic.knobs._read.setting import RefusedError
@@ -13,8 +15,11 @@ from oomedic.knobs._trace.cases import Case
 from oomedic.knobs._trace.fixtures import is_unittest
 from oomedic.knobs._trace.values import Const, Value
 
+# Up to this many other cases get an addition too and are run, as when a person makes it.
+FEW_READERS = 8
 _FEW_CASES = 32
 _MAX_COMPARED = 4096
+_SKIPS = re.compile("skip|xfail|gpu|require", re.IGNORECASE)
 Condition = Callable[[Patch], str | None]
 
 
@@ -24,12 +29,14 @@ def _always(patch: Patch) -> None:
 
 @dataclass(frozen=True)
 class Reach:
-    """How code at a site can be made to apply to the test alone."""
+    """How code at a site comes to apply to the test."""
 
     # Gives the Python condition to put it under, if it needs one.
     condition: Condition
     # 0 for a site of the test's own, more for one that is shared.
     cost: int
+    # How many other cases get it too.
+    others: int = 0
 
 
 class Scope:
@@ -79,6 +86,42 @@ class Scope:
         if root and root.role == "function" and site.path == root.function.path:
             return Reach(lambda patch: self._by_node(patch, root.function), 4)
         return None
+
+    def plainly(
+        self, site: Site, knob: str, most: int, value: Number | None = None
+    ) -> Reach | None:
+        """Returns the reach of code without a condition, if at most `most` other cases get it.
+
+        None of them may set the knob, other than to the same `value` through this site.
+        """
+        if not self._survey.repository.is_test_code(site.path):
+            return None
+        others = 0
+        for reader in readers.readers(self._survey, site):
+            others += reader.count
+            if others > most or (most <= FEW_READERS and self._may_not_run(reader)):
+                return None
+            settings = (s for r in reader.recordings for s in r.settings if s.spec.name == knob)
+            if any(site not in s.value.trail or s.number != value for s in settings):
+                return None
+            # One that was not traced might pass the same keyword.
+            if not reader.cases and "*" in site.code:
+                return None
+        return Reach(_always, 0, others)
+
+    def _may_not_run(self, reader: readers.Reader) -> bool:
+        """A case that a trial skips proves nothing, so it is better left alone."""
+        repository, function = self._survey.repository, reader.subject.site
+        waived = b"".join(map(repository.content, repository.config.waivers.files or ()))
+        names = (each.rpartition("::")[2].encode() for each in reader.ids)
+        marks = [mark for case in reader.cases for row in case for mark in row.marks]
+        if reader.subject is not self._survey.subject:
+            marks += reader.subject.parameters.marks
+        return (
+            any(name in waived for name in names)
+            or any(_SKIPS.search(mark.name) for mark in marks)
+            or ".skip" in function.code
+        )
 
     def own_condition(self, patch: Patch, site: Site | None = None) -> str | None:
         """A condition for the test's body that its other parameters and subclasses fail."""

@@ -54,13 +54,13 @@ def shortened(site: Site, keep: int, last: str | None) -> str:
     return _rewrite(site, change)
 
 
-def appended(site: Site, code: str) -> str:
+def appended(site: Site, code: str, *, may_break: bool) -> str:
     """A call or a display with more items at its end, laid out as those before them are."""
     brackets = {ast.Call: "f({})", ast.Dict: "{{{}}}"}.get(type(site.node), "[{}]")
     parsed: Any = _expression(brackets.format(code))
     field = "args" if isinstance(site.node, ast.Call) else "elements"
     added = list(getattr(parsed, field))
-    indent, one_a_line = _layout(site, code)
+    indent, one_a_line = _layout(site, code, may_break)
 
     def change(node: Any) -> cst.BaseExpression:
         items = list(getattr(node, field))
@@ -123,7 +123,7 @@ def _with(node: Any, field: str, items: list[Any], closing: Any) -> cst.BaseExpr
     return changed
 
 
-def _layout(site: Site, code: str) -> tuple[str | None, bool]:
+def _layout(site: Site, code: str, may_break: bool) -> tuple[str | None, bool]:
     """The indent for a new line, None to stay on the last; and whether each item has a line."""
     source, node = site.source, site.node
     if isinstance(node, ast.Dict):
@@ -143,7 +143,7 @@ def _layout(site: Site, code: str) -> tuple[str | None, bool]:
         len(starting) >= len(items) - 1 and bool(starting) and leads[-1].strip(" \t*(") == ""
     )
     last_line = source.line_text(vars(node)["end_lineno"] if not starting else items[-1].end_lineno)
-    fits = len(last_line.rstrip()) + len(code) + 2 <= _width(source.text)
+    fits = not may_break or len(last_line.rstrip()) + len(code) + 2 <= _width(source.text)
     if starting and (one_a_line or not fits):
         return starting[-1], one_a_line
     if fits or not site.code.endswith((")", "]", "}")):

@@ -43,30 +43,42 @@ class _Unit:
 def candidates(survey: Survey, site: Site) -> Iterator[tuple[Source, NodeId]]:
     """Those in the test's own class come first, then those in its file."""
     repository, test = survey.repository, survey.test
+    for path, names, family in _files(survey, site):
+        if source := repository.source(path):
+            found = _tests(repository, source, names, family)
+            others = [NodeId(_id_of(survey, path), *each) for each in found]
+            for other in sorted(others, key=lambda each: each.classes != test.classes):
+                if other.base != test.base:
+                    yield source, other
+
+
+def unreadable(survey: Survey, site: Site) -> list[str]:
+    """Returns the files that mention what leads to the site, and cannot be parsed."""
+    paths = (path for path, _, _ in _files(survey, site))
+    return [_id_of(survey, path) for path in paths if not survey.repository.source(path)]
+
+
+def _id_of(survey: Survey, path: str) -> str:
+    if path == survey.repository.test_path:
+        return survey.test.path
+    return posixpath.relpath(path, survey.repository.config.tests.root)
+
+
+def _names_of(survey: Survey, site: Site) -> tuple[set[str], set[str]]:
+    """The names that a site is reached by, and the test's class if the site is in it."""
     around = [unit for unit in _units(site.source) if contains(unit.node, site.node)]
-    stem = posixpath.splitext(posixpath.basename(site.path))[0]
-    words = set(around[-1].binds) if around else {stem}
-    owner = around[-1].owner if around else ""
-    if not any(
-        getattr(getattr(c, "node", None), "name", "") == owner for c in survey.subject.item.classes
-    ):
-        owner = ""
-    for source, names, family in _files(repository, site.source, words, {owner} - {""}):
-        path = posixpath.relpath(source.path, repository.config.tests.root)
-        path = test.path if source is repository.test_source else path
-        found = [NodeId(path, *each) for each in _tests(repository, source, names, family)]
-        for other in sorted(found, key=lambda each: each.classes != test.classes):
-            if other.base != test.base:
-                yield source, other
+    if not around:
+        return {posixpath.splitext(posixpath.basename(site.path))[0]}, set()
+    classes = {getattr(getattr(c, "node", None), "name", "") for c in survey.subject.item.classes}
+    return set(around[-1].binds), ({around[-1].owner} & classes) - {""}
 
 
-def _files(
-    repository: Repository, home: Source, words: set[str], family: set[str]
-) -> Iterator[tuple[Source, set[str], set[str]]]:
+def _files(survey: Survey, site: Site) -> Iterator[tuple[str, set[str], set[str]]]:
     """Each test file, the names that lead from it to the site, and the classes that see them."""
-    own = repository.test_source
-    words, family = _spread(home, words, family)
-    yield own, *_spread(own, words, family)
+    repository, home, own = survey.repository, site.source, survey.repository.test_source
+    words, family = _spread(home, *_names_of(survey, site))
+    # An index or a loop can lead to a data file without its name.
+    yield own.path, *_spread(own, words | ({_EVERY_TEST} if home.is_data else set()), family)
     exported, done = [(home.path, words, family)], {own.path}
     while exported:
         origin, words, family = exported.pop(0)
@@ -82,22 +94,19 @@ def _files(
                 continue
             lent = path.endswith("conftest.py") and b"pytest_plugins" in content
             wanted = (below and _EVERY_TEST in words) or lent or needed.search(content)
-            if (
-                wanted
-                and (below or path == origin or word.search(content))
-                and (source := repository.source(path))
-            ):
-                by_name = below or lent or path == origin or not origin.endswith(".py")
-                if not by_name and not _imports(repository, source, origin):
-                    continue
-                done.add(path)
-                spread = _spread(source, words, family)
-                if is_test_module(path):
-                    yield source, *spread
-                if not is_test_module(path) or not any(
-                    u.name.startswith("test") for u in _units(source)
-                ):
-                    exported.append((path, *spread))
+            if not wanted or not (below or path == origin or word.search(content)):
+                continue
+            source = repository.source(path)
+            by_name = below or lent or path == origin or not origin.endswith(".py")
+            if source and not by_name and not _imports(repository, source, origin):
+                continue
+            done.add(path)
+            spread = _spread(source, words, family) if source else (words, family)
+            if is_test_module(path):
+                yield path, *spread
+            units = _units(source) if source else ()
+            if not is_test_module(path) or not any(u.name.startswith("test") for u in units):
+                exported.append((path, *spread))
 
 
 def _imports(repository: Repository, source: Source, path: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from oomedic.knobs._read.leads import candidates
+from oomedic.knobs._read.leads import candidates, unreadable
 from oomedic.knobs._read.recording import Recording
 from oomedic.knobs._read.survey import Subject, Survey
 from oomedic.knobs._source import Site
@@ -34,6 +34,14 @@ class Reader:
         return [f"{base}[{label}]" for label in labels]
 
     @property
+    def count(self) -> int:
+        """How many cases there are to run."""
+        parameters = self.subject.parameters
+        if parameters.has_unseen:
+            return _MAX_SIBLINGS
+        return parameters.count if self.whole else len(self.cases)
+
+    @property
     def recordings(self) -> list[Recording]:
         return [self.subject.record(case) for case in self.cases]
 
@@ -53,6 +61,8 @@ def has_other_cases(survey: Survey) -> bool:
 
 def siblings(survey: Survey, site: Site) -> Reader | None:
     subject = survey.subject
+    if site.path == survey.own_file:
+        return None
     if subject.parameters.has_unseen:
         return Reader(subject, (), whole=True)
     traced = list(subject.affordable(other_cases(survey), _STEPS))
@@ -102,3 +112,9 @@ def readers(survey: Survey, site: Site) -> Iterator[Reader]:
     if own := siblings(survey, site):
         yield own
     yield from strangers(survey, site)
+
+
+def reader_ids(survey: Survey, site: Site) -> tuple[str, ...]:
+    """Returns what pytest must run: the readers, and the files that may hold more."""
+    ids = [each for reader in readers(survey, site) for each in reader.ids]
+    return tuple(dict.fromkeys((*ids, *unreadable(survey, site))))

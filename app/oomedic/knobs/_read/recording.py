@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
-from oomedic.engines import ENGINES, Spec
+from oomedic.engines import ENGINES, Spec, is_serving
 from oomedic.knobs._catalogue import (
     ENGINE_KEYS,
     FOREIGN_SECTIONS,
-    LAUNCHERS,
     PROGRAMS,
     SERVERS,
     Catalogue,
+    launched_by,
     section_of,
 )
 from oomedic.knobs._read.setting import Holder, RefusedError, Setting
@@ -33,6 +33,7 @@ from oomedic.knobs._trace.values import (
     Text,
     Value,
     is_none,
+    is_number,
     is_string,
     known,
     options,
@@ -50,8 +51,8 @@ _POOL_SECTIONS = {s.section for e in ENGINES.values() for s in e.knobs if s.shar
 
 
 class Recording:
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
+    def __init__(self, catalogue: Catalogue, at: Site) -> None:
+        self._catalogue, self._at = catalogue, at
         self.settings: list[Setting] = []
         self.holders: list[Holder] = []
         # Every site whose value, or whose added item, would get to a call.
@@ -66,7 +67,8 @@ class Recording:
         self.steps = 0
         # Calls of the repository's product code.
         self.product_calls: list[Instance] = []
-        self._indirect: list[Instance] = []
+        # Config objects, and calls that were followed.
+        self.indirect: list[Instance] = []
         self._distinct: set[object] = set()
         self._counted = 0
         self._seen: set[int] = set()
@@ -79,7 +81,7 @@ class Recording:
             call.items.update(zip(fields, call.arguments, strict=False))
         if followed or call.is_config:
             # A table that is built on import holds every test's values.
-            self._indirect += [call] if trace.stack or not followed else []
+            self.indirect += [call] if trace.stack or not followed else []
         elif not _SILENT.search(dotted(self._at.node)):
             holders = len(self.holders)
             if isinstance(call.callee, External) and call.callee.origin:
@@ -115,7 +117,7 @@ class Recording:
             return
         # The way from here to the engine could not be traced, so these calls stand in for it.
         names, holders = {each.spec.name for each in self.settings}, list(self.holders)
-        for call in self._indirect:
+        for call in self.indirect:
             self._at = call.trail[0]
             self.settings += [each for each in self._scan(call) if each.spec.name not in names]
         self.holders = holders or self.holders
@@ -125,6 +127,13 @@ class Recording:
         return self._walk(self._trace.environ, None, 1)
 
     def _scan(self, call: Instance) -> list[Setting]:
+        count = len(self.holders)
+        found = self._of_call(call)
+        given = frozenset(each.spec.name for each in found)
+        self.holders[count:] = [replace(each, given=given) for each in self.holders[count:]]
+        return found
+
+    def _of_call(self, call: Instance) -> list[Setting]:
         self._seen = set()
         if call.name in SERVERS:
             owner, server = SERVERS[call.name]
@@ -205,10 +214,11 @@ class Recording:
             if FOREIGN_SECTIONS.search(mapping.name):
                 return []
             section = section_of(mapping.name) or section
-            if not section and (
-                LAUNCHERS.fullmatch(mapping.name) or self._is_engine(mapping, depth)
-            ):
-                self.holders.append(Holder("call", mapping, self._at))
+            engines = launched_by(mapping.name, getattr(mapping.callee, "name", ""))
+            if not section and (engines or self._is_engine(mapping, depth)):
+                # Serving engines share names such as `LLM`, so only a library's call tells.
+                library = next((each for each in engines if not is_serving(each)), None)
+                self.holders.append(Holder("call", mapping, self._at, library))
             for argument in mapping.arguments:
                 found += self._walk(argument, None, depth + 1)
         for key, value in list(mapping.items.items()):
@@ -217,7 +227,7 @@ class Recording:
             if FOREIGN_SECTIONS.search(str(key)):
                 continue
             if spec := self._catalogue.match(name, section_of(parent) or section):
-                found += self._settings(spec, value)
+                found += [] if _is_fallback(value, mapping) else self._settings(spec, value)
             else:
                 found += self._walk(value, section_of(name), depth + 1)
         return found
@@ -243,7 +253,7 @@ class Recording:
         engines = [engine for engine, program in PROGRAMS.items() if program.search(line)]
         engines += [str(s.spec.engine) for s in found if s.spec.flag and s.spec.flag in line]
         is_script = bool(re.search(r"(^|\s)(-m [\w.]+|\S+\.py)(\s|$)", line)) and " " in line
-        held = any(holder.value.trail == value.trail for holder in self.holders)
+        held = any(_way_of(holder.value) == _way_of(value) for holder in self.holders)
         if (engines or is_script) and not held:
             self.holders.append(Holder("flags", value, self._at, next(iter(engines), "")))
 
@@ -258,8 +268,9 @@ class Recording:
         plain = known(value)
         if isinstance(value, Const) and isinstance(plain, str) and (number := to_number(plain)):
             return [Setting(spec, value, number, offset=value.offset)]
-        if isinstance(plain, int | float) and not isinstance(plain, bool) and plain < 2**63:
-            return [Setting(spec, value, plain if plain > 0 else None)]
+        if isinstance(plain, int | float) and (spec.is_boolean or not isinstance(plain, bool)):
+            is_set = plain > 0 or (plain == 0 and spec.takes_zero)
+            return [Setting(spec, value, plain if is_set and plain < 2**63 else None)]
         if is_none(value):
             return [Setting(spec, value)]
         if spec.role == "graph_batch" and isinstance(plain, tuple):
@@ -269,8 +280,20 @@ class Recording:
 
 
 def _may_be_setting(argument: Value) -> bool:
-    is_number = isinstance(argument, Const) and isinstance(argument.value, int | float)
-    return is_number or (isinstance(argument, Instance) and argument.is_config)
+    return is_number(argument) or (isinstance(argument, Instance) and argument.is_config)
+
+
+def _way_of(value: Value) -> list[object]:
+    """Two calls of one helper make two values, though by the same sites."""
+    return [(site, site.stack) for site in value.trail]
+
+
+def _is_fallback(value: Value, call: Mapping) -> bool:
+    """Whether a helper may or may not fill in a keyword that its caller left out."""
+    depth = min((len(inlet.stack) for inlet in call.inlets), default=_MAX_DEPTH)
+    filled = [each for each in options(value) if each is not ABSENT]
+    by_helper = all(each.trail and len(each.trail[0].stack) > depth for each in filled)
+    return ABSENT in options(value) and by_helper
 
 
 def _agreed(branches: list[list[Setting]], condition: Site) -> list[Setting]:

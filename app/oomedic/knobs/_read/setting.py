@@ -20,6 +20,13 @@ class Setting:
     unresolved: tuple[Site, str] | None = None
     # Seen only by its name, or as a keyword of a call that starts no engine.
     incidental: bool = False
+    # A flag without a value.
+    is_bare_flag: bool = False
+
+    @property
+    def is_default(self) -> bool:
+        """Whether a helper supplies it for a caller that gives none."""
+        return any(hop.omitted for hop in self.value.trail)
 
     @property
     def place(self) -> object:
@@ -38,6 +45,8 @@ class Holder:
     keyword: str | None = None
     # The call of a server helper.
     helper: Instance | None = None
+    # The names of the knobs that it is given.
+    given: frozenset[str] = frozenset()
 
 
 class RefusedError(Exception):

@@ -1,5 +1,6 @@
 """Traces a test for each of its parameters, and sums up what it sets."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -16,13 +17,25 @@ from oomedic.knobs._source import Site, Source
 from oomedic.knobs._trace.cases import Case, Parameters, case_id
 from oomedic.knobs._trace.fixtures import Item, Run
 from oomedic.knobs._trace.frames import ExhaustedError, Trace
-from oomedic.knobs._trace.values import ABSENT, HOLE, Mapping, Value, clone
+from oomedic.knobs._trace.values import ABSENT, HOLE, Const, Instance, Mapping, Value, clone
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 # How many of a test's parameter sets are traced when its id names none.
 _MAX_CASES = 64
 _STEPS = 12_000
+_FILE_ARGUMENT = re.compile(r"(?<!tmp_)(file|path|ya?ml)|config")
+
+
+class _Reads:
+    """Passes on to a recording only the names that are read."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.read, self.count = recording.read, recording.count
+
+    def called(self, call: Instance, trace: Trace, *, followed: bool) -> None: ...
+
+    def compared(self, value: Value) -> None: ...
 
 
 class Subject:
@@ -34,15 +47,20 @@ class Subject:
         self.repository, self.source = repository, source
         self.test = replace(test, parameters=None)
         self.catalogue = catalogue
+        # Sees the constants that size the parameters, as `torch.rand(BATCH_SIZE)` does.
+        self._collected = Recording(catalogue, Site(source, source.module))
         try:
-            self.item = Item(source, self.test, Trace(repository))
+            self.item = Item(source, self.test, Trace(repository, _Reads(self._collected)))
             self.parameters = Parameters(self.item)
+            self.item.trace.observer = None
         except (ExhaustedError, RecursionError):
             site = Site(source, source.module)
             raise RefusedError(site, "the test's parameters are too many to trace") from None
         self.site = Site(self.item.function.frame.source, self.item.function.node)
         # The ids that pytest gave, where they are known better than they can be worked out.
         self.labels: dict[tuple[int, ...], str] = {}
+        # Arguments that are known though no mark or fixture gives them.
+        self.arguments: dict[str, Value] = {}
         self._recordings: dict[tuple[int, ...], Recording] = {}
 
     def values(self, case: Case, *, indirect: bool) -> dict[str, Value]:
@@ -70,7 +88,9 @@ class Subject:
                 yield case
 
     def _trace(self, case: Case) -> Recording:
-        recording = Recording(self.catalogue)
+        recording = Recording(self.catalogue, self.site)
+        recording.settings += [each for each in self._collected.settings if each.number]
+        recording.reached |= {site for each in recording.settings for site in each.value.trail}
         trace = Trace(self.repository, recording)
         label = self.labels.get(tuple(map(id, case)), case_id(case))
         test = replace(self.test, parameters=HOLE if label and HOLE in label else label)
@@ -81,7 +101,8 @@ class Subject:
         marks = [m for m in self.parameters.marks if not m.name.startswith("parametrize")]
         marks += [mark for row in case for mark in row.marks]
         try:
-            run = Run(Item(self.source, test, trace), direct, indirect, list(map(clone, marks)))
+            item = Item(self.source, test, trace)
+            run = Run(item, direct | self.arguments, indirect, list(map(clone, marks)))
             run.trace(self.parameters.wanted)
             recording.finish(trace)
         except (ExhaustedError, RecursionError):
@@ -93,10 +114,10 @@ class Subject:
 class Survey:
     """The test that was asked about, as the tree has it now."""
 
-    def __init__(self, tree: Tree, config: Config, test: NodeId) -> None:
-        self.repository = Repository(tree, config, test)
-        self.test = test
-        self.catalogue = Catalogue(config)
+    def __init__(self, repository: Repository, test: NodeId, catalogue: Catalogue) -> None:
+        self.repository, self.test, self.catalogue = repository, test, catalogue
+        # The data file that this one parameter stands for.
+        self.own_file: str | None = None
         self.subject = Subject(self.repository, self.repository.test_source, test, self.catalogue)
         self._settings: dict[str, list[Setting]] = {}
         self._neighbours: dict[NodeId, Subject | None] = {}
@@ -106,6 +127,33 @@ class Survey:
         else:
             self.cases = parameters.matching(test.parameters)
             self.subject.labels = {tuple(map(id, case)): test.parameters for case in self.cases}
+            self._find_own_file(test.parameters)
+
+    @classmethod
+    def of(cls, tree: Tree, config: Config, test: NodeId, sm: int | None = None) -> "Survey":
+        repository = Repository(tree, config, test, sm)
+        engine = config.engine or detect_engine(repository.test_source.text)
+        survey = cls(repository, test, Catalogue(config, engine))
+        # What the test starts can show that a knob's name means another engine's.
+        catalogue = Catalogue(config, survey.engine)
+        is_same = catalogue.specs == survey.catalogue.specs
+        return survey if is_same else cls(repository, test, catalogue)
+
+    def again(self) -> "Survey":
+        """Returns the survey of the same test, with the edits made since."""
+        old = self.repository
+        return Survey(
+            Repository(old.tree, old.config, self.test, old.sm), self.test, self.catalogue
+        )
+
+    def _find_own_file(self, label: str) -> None:
+        """A hook that makes a case of each config file names the case after its file."""
+        parameters = self.subject.parameters
+        names = [name for name in parameters.unexplained() if _FILE_ARGUMENT.search(name)]
+        if parameters.has_unseen and len(names) == 1:
+            self.own_file = self.repository.data_file_named(label)
+            if self.own_file:
+                self.subject.arguments = {names[0]: Const(f"/{self.own_file}")}
 
     def neighbour(self, source: Source, test: NodeId) -> Subject | None:
         """Another test, or None if it cannot be traced."""
@@ -162,6 +210,16 @@ class Survey:
             for spec in specs
             if (spec.section or spec.key) in keys
         ]
+
+    def has(self, spec: Spec) -> bool:
+        """Returns whether the test's engine, if any, has the knob."""
+        is_general = spec.by_name and not is_serving(self.engine)
+        return spec.engine == self.engine or is_general or bool(spec.taken_by)
+
+    def written(self, spec: Spec) -> list[Setting]:
+        """Returns the places that give the knob a value, largest first."""
+        settings = [s for s in self.settings(spec) if s.number is not None or s.unresolved]
+        return sorted(settings, key=lambda each: -(each.number or 0))
 
     def settings(self, spec: Spec) -> list[Setting]:
         """Each place that sets the knob, also to None or to something unresolved."""

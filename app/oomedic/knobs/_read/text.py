@@ -24,6 +24,7 @@ from oomedic.knobs._trace.values import (
 from oomedic.knobs.knob import Number
 
 NUMBER = re.compile(r"(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
+_BARE_FLAG = re.compile(r"(?<![\w-])--(?P<no>no-)?(?P<key>[\w-]+)")
 _MAX_TEXT = 100_000
 
 
@@ -51,7 +52,7 @@ def command_line(words: Sequence) -> Text:
 def _pattern(keys: str) -> re.Pattern[str]:
     return re.compile(
         rf"(?<![\w.-])(?P<dashes>--)?(?P<parents>(?:[\w-]{{1,64}}\.){{0,4}})(?P<key>{keys})"
-        rf"(?(dashes)(?:=|\s+)|[\"']?[ \t]*[=:][ \t]*)[\"']?(?P<value>[^\s,;\"'}}\])]+)"
+        rf"(?(dashes)(?:=|\s+)|[\"']?[ \t]*[=:][ \t]*)[\"']?(?!--)(?P<value>[^\s,;\"'}}\])]+)"
     )
 
 
@@ -63,9 +64,16 @@ def settings_in(text: Value, catalogue: Catalogue, section: str | None, at: Site
         if any(FOREIGN_SECTIONS.search(each) for each in parents):
             continue
         spec = catalogue.match(match["key"], section_of(parents[-1]) if parents else section)
+        if spec and spec.is_boolean and match["dashes"]:
+            continue
         if spec and (setting := _setting(spec, text, match, at)):
             # Of a flag that is given twice the last counts. A key may be another server's.
             found[spec.name if match["dashes"] else match.start()] = [setting]
+    for match in _BARE_FLAG.finditer(rendered):
+        if (spec := catalogue.match(match["key"], None)) and spec.is_boolean:
+            word = cut(text, *match.span()).parts[0]
+            on = Setting(spec, word, not match["no"], is_bare_flag=True)
+            found[spec.name] = [undecided(spec, word, word.doubt) if word.doubt else on]
     return [setting for each in found.values() for setting in each]
 
 
@@ -98,9 +106,9 @@ def _setting(spec: Spec, text: Value, match: re.Match[str], at: Site) -> Setting
     if isinstance(value, Choice):
         return undecided(spec, value, value.condition)
     if number is None or len(parts) > 1 or not isinstance(value, Const):
-        plausible = match["dashes"] or (word == HOLE and spec.is_env)
+        plausible = match["dashes"] or spec.is_boolean or (word == HOLE and spec.is_env)
         return unresolved(spec, value, at) if plausible and not word.startswith("-") else None
-    if number <= 0:
+    if number <= 0 and not spec.takes_zero:
         return None
     return Setting(spec, value, number, offset=value.offset if is_string(value) else None)
 

@@ -29,6 +29,7 @@ from oomedic.knobs._trace.values import (
     Value,
     each_option,
     either,
+    is_number,
     known,
     options,
     unknown,
@@ -41,6 +42,8 @@ _NOT_ENTERED = {"LLM", "parametrize_with_ids", *map(last_name, SECTIONS.values()
 
 
 def call(node: ast.Call, frame: Frame, site: Site) -> Value:
+    if (answer := library.architecture(node, frame, site)) is not None:
+        return answer
     if not isinstance(node.func, ast.Attribute):
         callee = expressions.evaluate(node.func, frame)
         arguments = _arguments(node, frame, site)
@@ -53,12 +56,16 @@ def call(node: ast.Call, frame: Frame, site: Site) -> Value:
 def _arguments(node: ast.Call, frame: Frame, site: Site) -> Arguments:
     positional = expressions.sequence(node.args, frame, site).items
     keywords = Mapping({}, trail=(site,), inlets=[site], born=frame.trace.conditions)
+    twice: set[object] = set()
     for keyword in node.keywords:
-        value = expressions.evaluate(keyword.value, frame)
+        value, before = expressions.evaluate(keyword.value, frame), dict(keywords.items)
         if keyword.arg is None:
             containers.merge(keywords, value, frame.site(keyword.value))
         else:
             keywords.items[keyword.arg] = value
+        twice.update(key for key in before if keywords.items[key] is not before[key])
+    # Python refuses such a call.
+    keywords.items.update(dict.fromkeys(twice, unknown(site)))
     return Arguments(positional, keywords)
 
 
@@ -153,6 +160,7 @@ def instance(callee: Value, arguments: Arguments, site: Site) -> Instance:
         inlets=list(keywords.inlets),
         gaps=list(keywords.gaps),
         born=keywords.born,
+        dumps=keywords.dumps,
     )
 
 
@@ -193,7 +201,7 @@ def _construct(owner: Class, arguments: Arguments, site: Site, trace: Trace) -> 
         trace.step()
         if name not in made.items and (default := names.inherited(owner, name, site, trace)):
             # A table that is built on import has thousands of defaults that are no knobs.
-            idle = not trace.stack and not arguments.keywords.gaps and not _is_number(default)
+            idle = not trace.stack and not arguments.keywords.gaps and not is_number(default)
             made.items[name] = default if idle else _defaulted(default, name, arguments.keywords)
     made.items = {name: made.items[name] for name in fields if name in made.items} | made.items
     finish = names.inherited(made, "__post_init__", site, trace)
@@ -202,18 +210,10 @@ def _construct(owner: Class, arguments: Arguments, site: Site, trace: Trace) -> 
     return made
 
 
-def _is_number(value: Value) -> bool:
-    return isinstance(value, Const) and type(value.value) in (int, float)
-
-
 def _defaulted(default: Value, name: str, keywords: Mapping) -> Value:
     if keywords.gaps:
         return unknown(keywords.gaps[0])
-    # The outermost call that could have given it comes first, as the value would have flowed.
-    for inlet in reversed(keywords.inlets):
-        if name not in inlet.captured:
-            default = default.via(replace(inlet, omitted=name))
-    return default
+    return containers.defaulted(default, name, keywords)
 
 
 def enter(
@@ -262,6 +262,8 @@ def _bind(function: Function, arguments: Arguments, frame: Frame, site: Site) ->
         frame.names[name] = value
     if signature.vararg:
         rest = Sequence(given[len(positional) :], trail=(site,), born=keywords.born)
+        if len(given) >= len(positional) and getattr(site.node, "keywords", None) == []:
+            rest.inlets.append(site)
         frame.names[signature.vararg.arg] = rest
     if signature.kwarg:
         frame.names[signature.kwarg.arg] = Mapping(
@@ -269,4 +271,5 @@ def _bind(function: Function, arguments: Arguments, frame: Frame, site: Site) ->
             inlets=[replace(each, captured=each.captured | set(named)) for each in keywords.inlets],
             gaps=list(keywords.gaps),
             born=keywords.born,
+            dumps=keywords.dumps,
         )

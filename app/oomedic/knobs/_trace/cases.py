@@ -106,6 +106,10 @@ class Parameters:
 
     def matching(self, wanted: str) -> list[Case]:
         found = list(itertools.islice(_match(self.axes, wanted, set()), 64))
+        if not found and self._item.trace.assumed_path:
+            # CI points the variable at other cases than those that were read.
+            unread = [(unknown(self._item.site),) * len(axis.names) for axis in self.axes]
+            found = [tuple(Row(HOLE, values, unknown(self._item.site)) for values in unread)]
         if not found and self._has_hook():
             self.has_unseen = True
             # The hook's own parameters may stand before or after the others.
@@ -132,14 +136,15 @@ class Parameters:
         if any(scope.body and hooks & bindings(scope.body).keys() for scope in self._item.scopes):
             return True
         # A decorator of the repository's own may parametrize, if an argument has no other source.
+        decorators = getattr(self._item.function.node, "decorator_list", ())
+        is_custom = any("pytest.mark" not in ast.unparse(each) for each in decorators)
+        return is_custom and bool(self.unexplained())
+
+    def unexplained(self) -> list[str]:
+        """Returns the test's arguments that no known mark or fixture gives."""
         given = {name for axis in self.axes for name in axis.names}
-        function = self._item.function
-        unexplained = any(
-            name not in given and not next(self._item.fixtures(name), None)
-            for name in requested(function)
-        )
-        decorators = getattr(function.node, "decorator_list", ())
-        return unexplained and any("pytest.mark" not in ast.unparse(each) for each in decorators)
+        wanted = (name for name in requested(self._item.function) if name not in given)
+        return [name for name in wanted if not next(self._item.fixtures(name), None)]
 
     def _of_fixtures(self, taken: set[str]) -> list[Axis]:
         found, queue = [], list(self.wanted)

@@ -1,5 +1,7 @@
 """Lists and dicts: building, reading and changing them, also under undecided conditions."""
 
+from dataclasses import replace
+
 from oomedic.knobs._source import Site, dotted, last_name
 from oomedic.knobs._trace.values import (
     ABSENT,
@@ -48,6 +50,7 @@ def merge(target: Mapping, other: Value, site: Site, condition: Site | None = No
         values = [each.items.get(key, ABSENT) for each in mappings]
         undecided = other.condition if isinstance(other, Choice) else site
         put(target, key, either(values, undecided), condition)
+    target.dumps = (*target.dumps, *(dump for each in mappings for dump in each.dumps))[:4]
     target.gaps.extend([gap for each in mappings for gap in each.gaps][:4])
     if mappings and len(mappings) == len(choices) and not condition:
         target.inlets.extend(_shared_inlets(mappings))
@@ -75,6 +78,19 @@ def extend(target: Sequence, other: Value, site: Site, condition: Site | None = 
 def _shared_inlets(containers: list[Mapping] | list[Sequence]) -> list[Site]:
     first, *rest = containers
     return [inlet for inlet in first.inlets[:16] if all(inlet in each.inlets for each in rest)]
+
+
+def fields_of(config: Instance, items: dict[object, Value]) -> Mapping:
+    return Mapping(items, gaps=list(config.gaps), born=config.born, dumps=(config,))
+
+
+def defaulted(default: Value, name: str, keywords: Mapping) -> Value:
+    """A default, marked with each call that could have given a value in its place."""
+    # The outermost call comes first, as the value would have flowed.
+    for inlet in reversed(keywords.inlets):
+        if name not in inlet.captured and not inlet.source.is_data:
+            default = default.via(replace(inlet, omitted=name))
+    return default
 
 
 def elements(value: Value) -> list[Value] | None:

@@ -208,7 +208,7 @@ class Run:
                 self._set_up(names.inherited(item.receiver, name, item.site, item.trace))
         for name in wanted:
             self._value(name)
-        self._patch_environment()
+        self._apply_patches()
         self._enter(item.function, "test", {n: self._value(n) for n in requested(item.function)})
 
     def _set_up(self, function: Value | None) -> None:
@@ -216,15 +216,15 @@ class Run:
             owner = names.class_of(self._item.receiver) if self._item.receiver else None
             if owner and getattr(function.node, "name", "") == "setup_class":
                 function = function.but(bound=(owner,))
-            self._patch_environment(function)
+            self._apply_patches(function)
             self._enter(function, "setup", {})
 
-    def _patch_environment(self, only: Function | None = None) -> None:
+    def _apply_patches(self, only: Function | None = None) -> None:
         classes = [] if only else [c for c in self._item.classes if isinstance(c, Class)]
         decorated: list[Class | Function] = [*reversed(classes), only or self._item.function]
         for each in decorated:
             for decorator in getattr(each.node, "decorator_list", ()):
-                if dotted(decorator).endswith("patch.dict"):
+                if "patch" in dotted(decorator).split(".")[-2:]:
                     expressions.evaluate(decorator, each.frame)
 
     def _enter(self, function: Function, role: str, given: dict[str, Value]) -> Value:

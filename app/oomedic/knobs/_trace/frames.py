@@ -32,6 +32,8 @@ class Trace:
         # The undecided conditions that the current statement is under.
         self.conditions: tuple[Site, ...] = ()
         self.asserting = False
+        # Whether a variable's default was taken for a path.
+        self.assumed_path = False
         module = Site(repository.test_source, repository.test_source.module)
         self.environ = Mapping({}, gaps=[module])
         self.inherited = module

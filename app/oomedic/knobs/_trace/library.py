@@ -2,10 +2,20 @@
 
 import ast
 import posixpath
+import re
 from collections.abc import Callable
 
+from oomedic.knobs._catalogue import ARCHITECTURE
 from oomedic.knobs._source import Site, Source, dotted, last_name
-from oomedic.knobs._trace import calls, containers, expressions, statements, strings
+from oomedic.knobs._trace import (
+    calls,
+    containers,
+    expressions,
+    names,
+    operators,
+    statements,
+    strings,
+)
 from oomedic.knobs._trace.builtin import BUILTINS, Call
 from oomedic.knobs._trace.frames import Frame, Trace
 from oomedic.knobs._trace.methods import of_mapping, of_sequence
@@ -16,6 +26,7 @@ from oomedic.knobs._trace.values import (
     External,
     Instance,
     Mapping,
+    Module,
     Sequence,
     Value,
     clone,
@@ -24,6 +35,17 @@ from oomedic.knobs._trace.values import (
     render,
     unknown,
 )
+
+_PATCHES = re.compile(r"(^|\.)patch(\.object)?$")
+
+
+def architecture(node: ast.Call, frame: Frame, site: Site) -> Value | None:
+    """Answers a test that asks for its GPU's architecture, if that is known."""
+    sm = frame.trace.repository.sm
+    if sm is None or not (rule := ARCHITECTURE.get(last_name(dotted(node)))):
+        return None
+    given = [expressions.evaluate(each, frame) for each in node.args]
+    return operators.compute(rule, [Const(sm), *given], site)
 
 
 def function(name: str, arguments: Arguments, site: Site, frame: Frame) -> Value | None:
@@ -41,8 +63,8 @@ def method(owner: Value, name: str, arguments: Arguments, site: Site, frame: Fra
     call = Call(arguments, site, frame)
     if name == "setenv":
         return _set_variable(call)
-    if name in ("setitem", "setattr") and len(arguments.positional) == 3:
-        return BUILTINS["setattr"](call)
+    if name in ("setitem", "setattr") or _PATCHES.search(dotted(site.node)):
+        return _patch(call)
     if dotted(site.node).endswith("patch.dict"):
         return _patch_dict(call)
     if is_string(owner):
@@ -69,7 +91,7 @@ def _of_instance(owner: Instance, name: str, call: Call) -> Value | None:
         changes = keywords if name == "_replace" else keywords.items.get("update", Mapping({}))
         return _replaced(owner, changes, call)
     if name in ("model_dump", "_asdict", "dict", "to_dict") and owner.is_config:
-        return Mapping(dict(owner.items), trail=(call.site,), gaps=list(owner.gaps))
+        return containers.fields_of(owner, dict(owner.items)).via(call.site)
     if owner.name == "YAML" and name == "load":
         return _load(call)
     if owner.name == "FixtureRequest" and name == "getfixturevalue":
@@ -122,8 +144,28 @@ def _patch_dict(call: Call) -> Value:
     return Instance({}, External("patch.dict"), "patch.dict", trail=(call.site,))
 
 
-def _getenv(call: Call) -> Value:
-    return containers.look_up(call.frame.trace.environ, str(known(call[0])), call[1], call.site)
+def _patch(call: Call) -> Value | None:
+    """`patch` and `setattr` of mock and monkeypatch, given an object and a name, or a path."""
+    given, trace = call.arguments.positional, call.frame.trace
+    if isinstance(path := known(call[0]), str):
+        given = [names.at_path(path.rpartition(".")[0], call.frame, call.site)]
+        given += [Const(last_name(path)), *call.arguments.positional[1:]]
+    arguments = Arguments(given, call.arguments.keywords)
+    value = arguments.get(2, "new" if "new" in arguments.keywords.items else "value")
+    if value is ABSENT:
+        return None
+    owner, name = given[0], given[1] if given[1:] else ABSENT
+    if isinstance(owner, Module) and (source := trace.repository.source(owner.path)):
+        trace.module(source).own(render(name))
+        trace.module(source).names[render(name)] = value
+    else:
+        statements.store(owner, name, value, call.site, call.frame)
+    return value
+
+
+def _getenv(call: Call) -> Value | None:
+    trace = call.frame.trace
+    return of_mapping(trace.environ, "get", call.arguments, call.site, trace)
 
 
 def _load(call: Call) -> Value | None:
@@ -164,6 +206,7 @@ _FUNCTIONS: dict[str, Callable[[Call], Value | None]] = {
                           if isinstance(call[0], Instance) else None,
     "functools.partial": _partial,
     "os.getenv": _getenv, "os.putenv": _set_variable, "*.patch.dict": _patch_dict,
+    "*.patch.object": _patch, "*.mock.patch": _patch,
     "os.path.join": lambda call: strings.join_path(call.arguments.positional, call.site),
     "pathlib.Path": lambda call: strings.join_path(call.arguments.positional, call.site),
     "os.path.dirname": _dirname,

@@ -1,7 +1,9 @@
 """The methods of lists and dicts."""
 
+import re
+
 from oomedic.knobs._source import Site
-from oomedic.knobs._trace.containers import doubt, extend, look_up, merge, put
+from oomedic.knobs._trace.containers import defaulted, doubt, extend, look_up, merge, put
 from oomedic.knobs._trace.frames import Trace
 from oomedic.knobs._trace.values import (
     ABSENT,
@@ -12,10 +14,14 @@ from oomedic.knobs._trace.values import (
     UndecidedError,
     Value,
     either,
+    is_number,
     key_of,
     known,
+    render,
     unknown,
 )
+
+_PATH = re.compile(r"^[^:]*/|\.(ya?ml|json)$")
 
 
 def of_sequence(
@@ -80,6 +86,12 @@ def _by_key(owner: Mapping, name: str, arguments: Arguments, site: Site, trace: 
         default = Const(None, trail=(site,))
     # `os.environ.setdefault` states the value that the test means to run with.
     settled = Mapping(owner.items) if name == "setdefault" else owner
+    is_variable = owner.items is trace.environ.items
+    if is_variable and key not in owner.items and _PATH.search(render(default)):
+        # A variable that only moves a file: the repository's own is the one that can be edited.
+        settled, trace.assumed_path = Mapping({}), True
+    if is_number(default) and isinstance(key, str):
+        default = defaulted(default, key, owner)
     value = look_up(settled, key, default, site)
     if name == "setdefault":
         put(owner, key, value, doubt(owner, trace.conditions))

@@ -3,10 +3,10 @@
 import ast
 import posixpath
 
-from oomedic.knobs._catalogue import LAUNCHERS
+from oomedic.knobs._catalogue import launched_by
 from oomedic.knobs._source import Site, dotted, last_name
 from oomedic.knobs._trace import calls, expressions
-from oomedic.knobs._trace.containers import look_up
+from oomedic.knobs._trace.containers import fields_of, look_up
 from oomedic.knobs._trace.frames import Frame, Trace, bindings
 from oomedic.knobs._trace.values import (
     ABSENT,
@@ -59,11 +59,20 @@ def import_module(name: str, level: int, frame: Frame) -> Value:
     return External(name) if path is None else Module(name, path)
 
 
+def at_path(path: str, frame: Frame, site: Site) -> Value:
+    """The module, or the attribute of one, that a dotted path names."""
+    found = import_module(path, 0, frame)
+    parent, _, name = path.rpartition(".")
+    if isinstance(found, Module) or not parent:
+        return found
+    return attribute(at_path(parent, frame, site), name, site, frame.trace)
+
+
 def _member(module: Module, name: str, trace: Trace) -> Value:
     repository = trace.repository
     # Of product code only constants are read.
     is_test_code = repository.is_test_code(module.path)
-    readable = is_test_code or (name.isupper() and not LAUNCHERS.fullmatch(name))
+    readable = is_test_code or (name.isupper() and not launched_by(name))
     if readable and (source := repository.source(module.path)):
         frame = trace.module(source)
         found = frame.own(name) or _starred(name, frame, set())
@@ -148,7 +157,8 @@ def _of_instance(value: Instance, name: str, site: Site, trace: Trace) -> Value 
     if name == "__class__":
         return class_of(value)
     if name == "__dict__":
-        return Mapping(value.items, inlets=value.inlets, gaps=value.gaps, born=value.born)
+        is_read = value.is_config or class_of(value)
+        return fields_of(value, value.items) if is_read else None
     own = value.items.get(name, ABSENT)
     if ABSENT not in options(own):
         return own

@@ -7,7 +7,7 @@ from typing import Any
 
 from oomedic.knobs._source import Site
 from oomedic.knobs._trace import strings
-from oomedic.knobs._trace.containers import Conditions, extend, is_plain, merge
+from oomedic.knobs._trace.containers import MAX_ITEMS, Conditions, extend, is_plain, merge
 from oomedic.knobs._trace.values import (
     ABSENT,
     Const,
@@ -24,6 +24,7 @@ from oomedic.knobs._trace.values import (
     is_string,
     join,
     key_of,
+    known,
     options,
     unknown,
 )
@@ -57,6 +58,8 @@ def compute(function: Callable[..., Any], operands: list[Value], site: Site) -> 
         result = function(*map(concrete, operands))
     except (UndecidedError, ArithmeticError, TypeError, ValueError, LookupError):
         return unknown(site)
+    if isinstance(result, tuple) and all(isinstance(each, int) for each in result):
+        return Sequence([Const(each, trail=(site,)) for each in result], trail=(site,))
     if isinstance(result, tuple | dict | complex) or (
         isinstance(result, int) and abs(result) >> 128
     ):
@@ -72,6 +75,10 @@ def binary(op: ast.operator, left: Value, right: Value, site: Site, born: Condit
         extend(joined, left, site)
         extend(joined, right, site)
         return joined
+    if isinstance(op, ast.Mult) and isinstance(left, Sequence) and not left.gaps:
+        count = known(right)
+        if isinstance(count, int) and abs(count) * max(len(left.items), 1) <= MAX_ITEMS:
+            return Sequence(left.items * count, trail=(site,), born=born)
     if isinstance(op, ast.BitOr) and any(map(is_plain, both)):
         merged = Mapping({}, trail=(site,), born=born)
         merge(merged, left, site)

@@ -80,6 +80,8 @@ class Sequence(Container):
 @dataclass(eq=False)
 class Mapping(Container):
     items: dict[object, Value]
+    # The config objects whose fields it has, as from `asdict`, those that were not given too.
+    dumps: tuple["Instance", ...] = field(default=(), kw_only=True)
 
 
 @dataclass(eq=False)
@@ -179,6 +181,10 @@ def render(value: Value) -> str:
 
 def is_string(value: Value) -> bool:
     return isinstance(value, Text) or (isinstance(value, Const) and isinstance(value.value, str))
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, Const) and type(value.value) in (int, float)
 
 
 def is_none(value: Value) -> bool:
