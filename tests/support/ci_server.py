@@ -32,13 +32,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def ci_server():
+def ci_server(tls=None):
     """`pages` maps a path to text, JSON, a status, a status with headers, or a function that
     makes one from the query.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.pages, server.requests = {}, []
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

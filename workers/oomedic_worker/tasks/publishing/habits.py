@@ -11,15 +11,16 @@ from oomedic_service.github.records import Identity
 from oomedic_worker.investigation.checkout import GitError, git
 
 _RECENT_COMMITS = 100
-# Fewer commits show no habit.
-_FEWEST = 5
+# So few commits show no habit.
+_FEWEST = 3
 _GUIDES = (
     *(".github/workflows/*.y*ml", ":(glob).github/*.md", ":(glob,icase)**/contributing.md"),
     *("docs/contributing/README.md", "docs/developer_guide/contribution_guide.md"),
 )
 _WORTH_READING = r"label|/bot |/ci run|\[CI[]/]|\]\[(type|fix)"
 _TICKET_AND_TYPE = re.compile(r"\[(?:None|[A-Z]+-\d+|#\d+|https?://[^\]]+)\] ?\[[a-z]+\]")
-_CI_TAG = re.compile(r"\[((?:CI|Tests?)(?:/\w{1,12})?)\]", re.IGNORECASE)
+_TAGGED = re.compile(r"\[")
+_CI_TAG = re.compile(r"\[((?:CI|Tests?)(?:/\w{1,12})?)\](?![(:])", re.IGNORECASE)
 _CONVENTIONAL = re.compile(r"(?:feat|fix|docs|test|ci|chore|refactor|perf|build)(?:\(.*?\))?!?: ")
 _GATE_LABEL = re.compile(r"""["'`](run[- ]ci|ready|(?:ok|safe)[- ]to[- ]test)["'`]""")
 _GATE_COMMENT = re.compile(r"/(bot|ci) (?:run\b|\[-h\] \['run')")
@@ -46,21 +47,18 @@ def read_habits(bare: Path, tip: str, given: PullRequests, bot: Identity) -> Pul
 
 
 def _title(subjects: Sequence[str], guides: str) -> str:
-    """A squashed pull request's title is its commit's subject."""
-    if len(subjects) < _FEWEST:
-        ticket = bool(re.search(r"\]\[(?:type|fix)", guides))
-        tags, conventional = _CI_TAG.findall(guides)[:1], False
-    else:
-        often = len(subjects) / 3
-        ticket = sum(bool(_TICKET_AND_TYPE.match(each)) for each in subjects) > often
-        conventional = sum(bool(_CONVENTIONAL.match(each)) for each in subjects) > often
-        tagged = [each for each in subjects if each.startswith("[")]
-        tags = _CI_TAG.findall("\n".join(tagged)) if len(tagged) > often else []
-    if ticket:
+    """A squashed pull request's title is its commit's subject. Failing a habit, guides tell."""
+
+    def usual(pattern: re.Pattern[str]) -> bool:
+        return sum(bool(pattern.match(each)) for each in subjects) > max(len(subjects) / 3, _FEWEST)
+
+    if usual(_CONVENTIONAL):
+        return "fix: {summary}"
+    if usual(_TICKET_AND_TYPE) or re.search(r"\]\[(?:type|fix)", guides):
         return "[{bug}][fix] {summary}"
-    if tags:
-        return f"[{Counter(tags).most_common(1)[0][0]}] {{summary}}"
-    return "fix: {summary}" if conventional else "{summary}"
+    used = Counter(_CI_TAG.findall("\n".join(subjects)) if usual(_TAGGED) else ())
+    tags = [*(tag for tag, _ in used.most_common(1)), *_CI_TAG.findall(guides)]
+    return f"[{tags[0]}] {{summary}}" if tags else "{summary}"
 
 
 def _before_ci(files: Sequence[str], guides: str) -> str | None:
