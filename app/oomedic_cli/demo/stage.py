@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,16 +14,12 @@ from pathlib import Path
 import httpx
 
 from oomedic.errors import InputError, OomedicError
-from oomedic.sizes import exact_size
-from oomedic_cli.demo.sample import MEMORY_LIMIT_BYTES
 from oomedic_cli.standin import StandIn
 from oomedic_service.context import Context
 from oomedic_service.settings import load_settings
 from oomedic_service.store.migrate import migrate
 
-REPOSITORY = "demo/pocketllm"
 POLL_SECONDS = 0.1
-_PATIENCE_SECONDS = 300
 _STOP_SECONDS = 20
 # `oomedic`, after asking the kernel for a SIGTERM when the demo dies (PR_SET_PDEATHSIG).
 _OOMEDIC = "import ctypes; ctypes.CDLL(None).prctl(1, 15); import oomedic_cli.main as m; m.main()"
@@ -37,6 +33,7 @@ class Stage:
     context: Context
     _log: Path
     _processes: Mapping[str, subprocess.Popen[bytes]]
+    _patience_seconds: int
 
     def check(self) -> None:
         for name, process in self._processes.items():
@@ -49,12 +46,12 @@ class Stage:
 
     def waiting_for(self, what: str) -> Iterator[None]:
         """Yields again and again, until a process dies or patience runs out."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + self._patience_seconds
         while time.monotonic() < deadline:
             self.check()
             yield
             time.sleep(POLL_SECONDS)
-        raise self.failure(f"waited {_PATIENCE_SECONDS} s in vain for {what}")
+        raise self.failure(f"waited {self._patience_seconds} s in vain for {what}")
 
     def await_service(self) -> None:
         with httpx.Client(trust_env=False, verify=False) as client:
@@ -76,14 +73,22 @@ def _free_port(port: int) -> int:
 
 
 @contextmanager
-def open_stage(folder: Path, hub: StandIn, port: int) -> Iterator[Stage]:
-    """Starts the processes without waiting for them."""
+def open_stage(
+    folder: Path,
+    hub: StandIn,
+    port: int,
+    *,
+    repository: str,
+    device: Sequence[str],
+    patience_seconds: int = 300,
+) -> Iterator[Stage]:
+    """Starts the processes without waiting for them. `device` is the worker's flags for one."""
     port = _free_port(port)
     url, token, secret = f"http://127.0.0.1:{port}", secrets.token_hex(16), secrets.token_hex(16)
     hub.set_webhook(f"{url}/webhooks/github", secret)
     os.environ |= hub.environment() | {
         "OOMEDIC_HOME": str(folder / "home"),
-        "OOMEDIC_REPOSITORIES": REPOSITORY,
+        "OOMEDIC_REPOSITORIES": repository,
         "OOMEDIC_WEBHOOK_SECRET": secret,
         "OOMEDIC_DASHBOARD_TOKEN": token,
         "OOMEDIC_PUBLIC_URL": url,
@@ -91,7 +96,7 @@ def open_stage(folder: Path, hub: StandIn, port: int) -> Iterator[Stage]:
         "OOMEDIC_HIDE_SECRETS": "if-possible",
         "OOMEDIC_LOG_FORMAT": "text",
     }
-    runner = ["--tag", "gpu", "--name", "demo", "--memory-limit", exact_size(MEMORY_LIMIT_BYTES)]
+    runner = ["--tag", "gpu", "--name", "demo", *device]
     options = {"serve": ["--port", str(port), "--no-worker"], "worker": ["--service", *runner]}
     log = folder / "service.log"
     processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -107,7 +112,7 @@ def open_stage(folder: Path, hub: StandIn, port: int) -> Iterator[Stage]:
                     start_new_session=True,
                 )
             migrate(context.database)
-            yield Stage(url, token, context, log, processes)
+            yield Stage(url, token, context, log, processes, patience_seconds)
         finally:
             _stop(list(processes.values()))
 
