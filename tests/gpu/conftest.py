@@ -1,9 +1,10 @@
-"""Real CUDA cases: `python -m pytest tests/gpu`, from a checkout, with nothing of ours installed.
+"""PyTorch's CUDA allocator: on the first GPU, or without a driver on the simulated card.
 
-With OOMEDIC_TEST_GPU=standin they run against the stand-in driver, which checks only the cases.
+Run `make test-engines`, or `python -m pytest tests/gpu` where PyTorch is, with nothing of ours
+installed.
 """
 
-import contextlib
+# ruff: noqa: F811 (fixtures are imported, and then taken as arguments)
 import importlib.util
 import os
 import subprocess
@@ -16,45 +17,48 @@ _HERE = Path(__file__).parent
 if not importlib.util.find_spec("oomedic_worker"):
     sys.path += [str(_HERE.parents[1] / root) for root in ("app", "workers")]
 
-
-@pytest.fixture
-def runner(tmp_path):
-    """The first GPU, held and idle."""
-    from oomedic.errors import InputError
-    from oomedic_worker.investigation.meters import open_meter
-    from oomedic_worker.investigation.runner import Runner
-    from support.gpu_standin import standin_gpus
-
-    with contextlib.ExitStack() as stack:
-        if os.environ.get("OOMEDIC_TEST_GPU") == "standin":
-            stack.enter_context(standin_gpus(tmp_path / "gpus"))
-        elif not importlib.util.find_spec("torch"):
-            pytest.skip("needs PyTorch and a CUDA device")
-        try:
-            device = open_meter(Runner()).devices[0]
-        except InputError:
-            pytest.skip("needs PyTorch and a CUDA device")
-        runner = Runner(devices=(device.uuid,), idle_wait_seconds=30)
-        assert open_meter(runner).wait_until_idle(), "these cases need the GPU to themselves"
-        yield runner
+from support.cuda import cards, gpu, python_with  # noqa: E402, F401
+from support.trials import Project  # noqa: E402
 
 
-@pytest.fixture
-def project(tmp_path):
-    from support.trials import Project
+@pytest.fixture(scope="session")
+def python():
+    return python_with("torch", "triton", "pytest")
 
-    project = Project(tmp_path)
-    project.write("engine.py", (_HERE / "project/engine.py").read_text())
-    project.write("test_it.py", (_HERE / "project/cases.py").read_text())
-    return project
+
+class CudaProject(Project):
+    def __init__(self, folder, gpu):
+        super().__init__(folder)
+        self.gpu = gpu
+        self.write("engine.py", (_HERE / "project/engine.py").read_text())
+        self.write("test_it.py", (_HERE / "project/cases.py").read_text())
+
+    def add(self, source):
+        """Adds tests to those of project/cases.py."""
+        self.write("added.py", source)
+        self.write("test_it.py", self.read("test_it.py") + "\n\n" + self.read("added.py"))
+        (self.path / "added.py").unlink()
+
+    def config(self, **tests):
+        variables = self.gpu.variables | tests.pop("env", {})
+        return super().config(python=self.gpu.python, env=variables, **tests)
+
+    def run(self, *names, runner=None, **options):
+        return super().run(*names, runner=runner or self.gpu.runner, **options)
 
 
 @pytest.fixture
-def neighbour(runner, project):
+def project(tmp_path, gpu):
+    return CudaProject(tmp_path, gpu)
+
+
+@pytest.fixture
+def neighbour(project):
     """Another process, which holds half of the card."""
+    gpu = project.gpu
     with subprocess.Popen(
-        [sys.executable, project.path / "engine.py", "--hold", "0.5"],
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": runner.devices[0]},
+        [gpu.python, project.path / "engine.py", "--hold", "0.5"],
+        env={**os.environ, **gpu.variables, "CUDA_VISIBLE_DEVICES": gpu.runner.devices[0]},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
     ) as process:

@@ -1,25 +1,29 @@
-"""The GPU meter's side in the test: PyTorch's allocator, once the test itself starts CUDA."""
+"""The GPU meter's side in the test: PyTorch's allocator, once the test itself starts CUDA.
+
+Reading the allocator waits for its mutex while holding the GIL. If another thread holds that mutex
+in cudaFree, and the device waits for a host callback in Python, the process hangs. Nothing in it
+can help then, so the worker watches each call, and starts the trial again with fewer readings.
+"""
 
 from __future__ import annotations
 
-import inspect
+import _thread
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from oomedic_probe import layout
+from oomedic_probe.holders import watch_for_errors
 from oomedic_probe.imports import find_with_others
 from oomedic_probe.journal import now
-from oomedic_probe.pieces import TRACE_ENTRIES, Packer
+from oomedic_probe.snapshots import Snapshots, resume_collections
 
 if TYPE_CHECKING:
     from oomedic_probe.session import Session
 
-# A snapshot holds the GIL, so the wait for the next is this many times what the last one took.
-_SNAPSHOT_WAIT = 30
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
@@ -49,8 +53,10 @@ class _AfterImport:
 class CudaProbe:
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._readings = session.orders.get("readings", "often")
         self._torch: Any = None
         self.forked()
+        watch_for_errors(session, "cuda", contextlib.nullcontext)
         if "torch" in sys.modules:
             self._queue(sys.modules["torch"])
         else:
@@ -58,19 +64,20 @@ class CudaProbe:
 
     def forked(self) -> None:
         """A child cannot use its parent's CUDA. If there was none, it inherits the queued call."""
-        self._armed: float | None = None
-        self._recording = False
-        self._packer = Packer()
-        self._uuids: dict[int, str | None] = {}
-        self._statistics: dict[int, list[int]] = {}
-        self._allocations = self._allocations_in_snapshot = 0
-        self._next_snapshot = self._next_oom_snapshot = 0.0
+        resume_collections()
+        self._armed = False
+        # The OOM observer and the sampling thread both read.
+        self._lock = _thread.RLock()
+        self._snapshots: Snapshots | None = None
+        self._statistics: dict[int, dict[str, Any]] = {}
+        self._introduced: set[int] = set()
+        self._read_at = 0.0
 
     def begin(self) -> None:
         """There is nothing to record before CUDA starts."""
 
     def stop(self) -> None:
-        self._armed = None
+        self._armed = False
 
     def _queue(self, torch: Any) -> None:
         with self._session.journal.attempt("attach to PyTorch"):
@@ -81,86 +88,99 @@ class CudaProbe:
         """Runs within CUDA's initialisation, where an exception would fail the test."""
         journal = self._session.journal
         journal.write("cuda")
-        if self._session.orders["stacks"]:
-            with journal.attempt("record the allocator's history"):
-                self._record_history()
-                self._recording = True
-        with journal.attempt("watch for an OOM"):
+        if self._readings == "never":
+            return
+        with journal.attempt("watch the allocator"):
+            presence = self._session.listen()
+            self._read_at, self._armed = now(), True
             self._torch._C._cuda_attach_out_of_memory_observer(self._out_of_memory)
-        self._armed = now()
-
-    def _record_history(self) -> None:
-        memory = self._torch.cuda.memory
-        wanted = {"context": "alloc", "stacks": "python", "max_entries": TRACE_ENTRIES}
-        inner = getattr(memory, "_record_memory_history_impl", memory._record_memory_history)
-        known = inspect.signature(inner).parameters
-        memory._record_memory_history(
-            "all", **{name: value for name, value in wanted.items() if name in known}
-        )
+            if self._session.orders["stacks"]:
+                self._snapshots = Snapshots(self._torch, journal, presence)
 
     def mark(self, thorough: bool) -> None:
-        if self._armed is None or not self._torch.cuda.is_initialized():
-            return
-        self._read_statistics()
-        due = thorough or now() >= self._next_snapshot
-        if self._recording and due and self._allocations != self._allocations_in_snapshot:
-            started = now()
-            self._next_snapshot = started + 60  # Stands if the snapshot fails.
-            self._snapshot("periodic")
-            wait = max((now() - started) * _SNAPSHOT_WAIT, (started - self._armed) / 25)
-            self._next_snapshot = now() + wait
+        wanted = thorough or self._readings == "often"
+        if wanted and self._armed and self._torch.cuda.is_initialized():
+            with self._lock:
+                changes = self._read_statistics()
+                if self._snapshots:
+                    self._snapshots.consider("asked" if thorough else "periodic", changes)
 
-    def _read_statistics(self) -> None:
-        """None of these calls makes a CUDA context, as mem_get_info would."""
-        cuda, allocations = self._torch.cuda, 0
-        for device in range(cuda.device_count()):
-            statistics = cuda.memory_stats_as_nested_dict(device)
-            reserved = statistics["reserved_bytes"]["all"]
-            allocations += statistics["allocation"]["all"]["allocated"]
-            figures = [reserved["current"], reserved["peak"]]
-            if figures != self._statistics.get(device, [0, 0]):
+    def _read(self, device: int) -> dict[str, Any]:
+        """This makes no CUDA context, as mem_get_info would."""
+        with self._session.listen().calling():
+            statistics: dict[str, Any] = self._torch.cuda.memory_stats_as_nested_dict(device)
+        return statistics
+
+    def _read_statistics(self) -> int:
+        """Journals what has changed, and returns the number of allocations and frees so far."""
+        since, self._read_at, changes = self._read_at, now(), 0
+        for device in range(self._torch.cuda.device_count()):
+            statistics = self._read(device)
+            blocks = statistics["allocation"]["all"]
+            changes += blocks["allocated"] + blocks["freed"]
+            figures = _figures(statistics)
+            used = device in self._statistics or figures["most_reserved"]
+            if used and figures != self._statistics.get(device):
                 self._statistics[device] = figures
                 self._introduce(device)
-                self._session.journal.write(
-                    "reserved", device=device, current=figures[0], peak=figures[1]
-                )
-        self._allocations = allocations
+                self._session.journal.write("allocator", device=device, since=since, **figures)
+        return changes
 
     def _introduce(self, device: int) -> None:
-        if device not in self._uuids:
+        if device not in self._introduced:
+            self._introduced.add(device)
             uuid = getattr(self._torch.cuda.get_device_properties(device), "uuid", None)
-            self._uuids[device] = str(uuid) if uuid else None
             ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
             self._session.journal.write(
                 "device",
                 device=device,
-                uuid=self._uuids[device],
+                uuid=str(uuid) if uuid else None,
                 visible=os.environ.get("CUDA_VISIBLE_DEVICES"),
                 rank=next((int(rank) for rank in ranks if rank.isdigit()), None),
             )
 
-    def _snapshot(self, reason: str) -> None:
-        self._allocations_in_snapshot = self._allocations
-        with self._packer.lock:
-            piece = self._packer.pack(self._torch.cuda.memory._snapshot())
-            self._session.journal.write("piece", layout.HISTORY, reason=reason, **piece)
-
-    def _out_of_memory(self, device: int, requested: int, _total: int, free: int) -> None:
+    def _out_of_memory(self, device: int, requested: int, allowed: int, free: int) -> None:
         """Runs before the stack unwinds, also for an OOM that the test goes on to catch."""
         journal = self._session.journal
-        with journal.attempt("record an OOM"):
+        with journal.attempt("record an OOM"), self._lock:
+            if not self._armed:
+                return
             self._introduce(device)
-            statistics = self._torch.cuda.memory_stats_as_nested_dict(device)
+            figures = _figures(self._read(device))
             journal.write(
                 "oom",
                 device=device,
                 requested=requested,
+                allowed=allowed,
                 free=free,
-                reserved=statistics["reserved_bytes"]["all"]["current"],
-                allocated=statistics["allocated_bytes"]["all"]["current"],
-                stranded=statistics["inactive_split_bytes"]["all"]["current"],
+                reserved=figures["reserved"],
+                stranded=figures["stranded"],
+                stack=_stack(sys._getframe().f_back),
             )
-            # An autotuner may catch thousands.
-            if self._recording and (started := now()) >= self._next_oom_snapshot:
-                self._snapshot("oom")
-                self._next_oom_snapshot = now() + (now() - started) * _SNAPSHOT_WAIT
+            changes = self._read_statistics()
+            if self._snapshots:
+                self._snapshots.consider("oom", changes)
+
+
+def _figures(statistics: dict[str, Any]) -> dict[str, Any]:
+    reserved, active = (statistics[name]["all"] for name in ("reserved_bytes", "active_bytes"))
+    pools = statistics.get("reserved_bytes_by_private_pools")
+    return {
+        "reserved": reserved["current"],
+        "most_reserved": reserved["peak"],
+        "active": active["current"],
+        "most_active": active["peak"],
+        "stranded": statistics["inactive_split_bytes"]["all"]["current"],
+        "private": None if pools is None else sum(p["all"]["current"] for p in pools.values()),
+        # Running totals: taken from the device or given back to it, and handed to the test.
+        "moved": reserved["allocated"] + reserved["freed"],
+        "handed_out": active["allocated"],
+    }
+
+
+def _stack(frame: FrameType | None) -> list[tuple[str, int, str]]:
+    frames = []
+    while frame:
+        frames.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+        frame = frame.f_back
+    return frames

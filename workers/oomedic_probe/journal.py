@@ -53,4 +53,5 @@ class Journal:
         except MemoryError:
             pass  # The process is at its limit, which is what the trial is there to see.
         except Exception as error:
-            self.limit(f"The probe could not {action}: {type(error).__name__}: {error}"[:300])
+            # Not the error's text: it may hold the test's data, and this sentence is published.
+            self.limit(f"The probe could not {action}: {type(error).__name__}.")

@@ -14,6 +14,11 @@ JOURNAL = ".jsonl"
 CAPTURE = ".memray"
 OUTPUT = ".out"
 HISTORY = ".history"
+PRESENCE = ".presence"
+
+# When the probe reads PyTorch's allocator: all the time; at an OOM, before a kill and at the end
+# of a test's body; or not at all.
+READINGS = ("often", "asked", "never")
 
 # Allocation records carry no time, so each mark brackets itself with a mapping of this odd size.
 MARK_BYTES = 4093

@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import json
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -17,13 +18,16 @@ from oomedic_probe.cuda import CudaProbe
 from oomedic_probe.host import HostProbe, hold_to
 from oomedic_probe.imports import CheckoutFinder
 from oomedic_probe.journal import Journal, now
+from oomedic_probe.presence import Presence, ask_others
 
 _SHORTEST_INTERVAL = 0.02
 _LONGEST_INTERVAL = 0.25
 # The usual 8 MiB would count against the limit.
 _STACK_BYTES = 2**20
+_UNASKED = contextlib.nullcontext(False)
 _current: Session | None = None
-_exit = os._exit
+_exit, _kill, _killpg = os._exit, os.kill, os.killpg
+_FATAL_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGQUIT)
 
 
 def start() -> Session | None:
@@ -41,6 +45,22 @@ def _finish_and_exit(status: int) -> NoReturn:
             _current.finish()
     finally:
         _exit(status)
+
+
+def _before_signal(number: int) -> None:
+    """Tests kill their servers, which then have no chance to write what they did last."""
+    if _current and number in _FATAL_SIGNALS:
+        _current.mark(thorough=True)
+
+
+def _mark_and_kill(pid: int, number: int, /) -> None:
+    _before_signal(number)
+    _kill(pid, number)
+
+
+def _mark_and_killpg(group: int, number: int, /) -> None:
+    _before_signal(number)
+    _killpg(group, number)
 
 
 class Session:
@@ -63,6 +83,7 @@ class Session:
         self._pid = os.getpid()
         self._lock = _thread.allocate_lock()
         self._finished = False
+        self._presence: Presence | None = None
         self.journal = Journal(self.scratch)
         command = getattr(sys, "orig_argv", None) or getattr(sys, "argv", [])
         self.journal.write("start", pid=self._pid, command=[word[:200] for word in command[:4]])
@@ -75,10 +96,27 @@ class Session:
             atexit.register(self.finish)
             os.register_at_fork(after_in_child=self._forked)
             os._exit = _finish_and_exit
+            if isinstance(self.probe, CudaProbe):
+                os.kill, os.killpg = _mark_and_kill, _mark_and_killpg
             self._start_thread()
 
+    def listen(self) -> Presence:
+        """Makes this process one that others ask for their thorough marks."""
+        self._presence = self._presence or Presence(self.journal.stem)
+        return self._presence
+
     def mark(self, *, thorough: bool = False) -> int | None:
-        """Records the memory in use now, and returns it if it is known here."""
+        """Records the memory in use now, and returns it if it is known here.
+
+        A thorough mark is taken in every process that listens, too.
+        """
+        used = self._mark_here(thorough)
+        if thorough:
+            with self.journal.attempt("ask the other processes"):
+                ask_others(self.scratch, self._presence)
+        return used
+
+    def _mark_here(self, thorough: bool) -> int | None:
         # With a timeout, because a signal's handler can get here while its own thread holds it.
         if self.probe and self._lock.acquire(timeout=10):
             try:
@@ -91,14 +129,18 @@ class Session:
 
     def finish(self) -> None:
         if self.probe and not self._finished and self._pid == os.getpid():
-            self.mark(thorough=True)
+            self._mark_here(thorough=True)
             self._finished = True
             self.journal.write("finish")
             with self.journal.attempt("stop"):
                 self.probe.stop()
+                if self._presence:
+                    self._presence.close()
 
     def _forked(self) -> None:
         if self.probe and not self._finished:
+            if self._presence:
+                self._presence.close()
             self._open_journal()
             self.journal.write("forked")
             with self.journal.attempt("follow a fork"):
@@ -126,7 +168,8 @@ class Session:
         while not self._finished:
             with contextlib.suppress(Exception):
                 sleep(min(max((now() - started) / 1000, _SHORTEST_INTERVAL), _LONGEST_INTERVAL))
-                self.mark()
+                with self._presence.answering() if self._presence else _UNASKED as asked:
+                    self._mark_here(thorough=asked)
                 # In a container or on another node, no signal of the worker's may reach us.
                 if self.orders["wrapped"] and not os.access(orders, os.F_OK):
                     _exit(1)

@@ -1,9 +1,30 @@
 """Tests that run out of memory, each for its own reason. Copied into a repository as test_it.py."""
 
+# ruff: noqa: F401 (tests that are added to this file use these too)
+import os
 import subprocess
 import sys
+import time
 
-from engine import LLM, fragment, take
+import pytest
+import torch
+from engine import LLM, capacity, fragment, free_during_a_host_callback, take, take_outside_torch
+
+
+def serve_requests(count):
+    """Starts a server that leaks with each request, and returns when it has answered them."""
+    command = [sys.executable, "engine.py", "--serve"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    server = subprocess.Popen(command, **pipes, start_new_session=True)
+    server.stdout.readline()
+    for _ in range(count):
+        server.stdin.write(b"request\n")
+        server.stdout.readline()
+    return server
+
+
+def test_small():
+    take(0.001)
 
 
 def test_greedy():

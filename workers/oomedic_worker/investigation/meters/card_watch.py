@@ -3,19 +3,21 @@
 import bisect
 import contextlib
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import psutil
 
+from oomedic.errors import OomedicError
 from oomedic.memory.record import Process
 from oomedic.sizes import MIB
 from oomedic_worker.investigation.meters.nvml import Card
+from oomedic_worker.investigation.processes import Cancelled
 
 # Listing processes is much slower than reading the total.
 _LIST_SECONDS = 0.5
-# The driver frees a process's memory a moment after the process is gone.
-_SETTLE_SECONDS = 5
+# The driver frees a process's memory after the process is gone, which can take minutes.
+_RELEASE_SECONDS = 300
 
 
 def idle_bytes(card: Card) -> int:
@@ -35,6 +37,7 @@ class CardWatch:
         self._lists = [(time.time(), card.processes())]
         # Each listed pid that this machine shows: its name, and whether it is in the trial's tree.
         self._known: dict[int, tuple[str, bool]] = {}
+        self._ours: Collection[int] = ()
         self._learn(root=None)
         # What was there before is not the trial's, even if one of its processes gets that number.
         self._known = dict.fromkeys(self._lists[0][1], ("", False)) | self._known
@@ -65,15 +68,45 @@ class CardWatch:
             self._lists.append((time.time(), self.card.processes()))
             self._learn(root)
 
-    def settle(self) -> None:
-        deadline = time.monotonic() + _SETTLE_SECONDS
+    def settle(self, ours: Collection[int], contexts: int, cancelled: Callable[[], bool]) -> None:
+        """Waits until the card is rid of the trial, or the next would take it for a neighbour.
+
+        `ours` are pids known to be the trial's, and at most `contexts` of its processes used CUDA.
+        """
+        self._ours, started = ours, time.monotonic()
         while (used := self._read()) is not None:
             self.after_bytes = used
-            if used <= self.before_bytes + idle_bytes(self.card) or time.monotonic() > deadline:
-                break
+            self._lists.append((time.time(), self.card.processes()))
+            self._learn(root=None)
+            if used <= self.before_bytes + idle_bytes(self.card) or not self._may_be_ours(contexts):
+                return
+            if time.monotonic() - started >= _RELEASE_SECONDS:
+                if self.sees_the_trial and self._own_listed():
+                    raise OomedicError(
+                        f"GPU {self.card.visible_as} still holds the memory of a trial that "
+                        f"ended {_RELEASE_SECONDS // 60} minutes ago"
+                    )
+                return
+            if cancelled():
+                raise Cancelled
             time.sleep(0.1)
-        self._lists.append((time.time(), self.card.processes()))
-        self._learn(root=None)
+
+    def _own_listed(self) -> bool:
+        listed = self._lists[-1][1]
+        return len(self._foreign(listed)) < len(listed)
+
+    def _may_be_ours(self, contexts: int) -> bool:
+        """Returns whether memory that has outlasted the trial may yet be released."""
+        first, last = self._lists[0][1], self._lists[-1][1]
+        listed = sum(filter(None, last.values())) - sum(filter(None, first.values()))
+        unlisted = self.after_bytes - self.before_bytes - listed
+        if unlisted > idle_bytes(self.card) and not self.card.unified:
+            return True
+        if self.sees_the_trial:
+            return self._own_listed()
+        # In a container the pids tell nothing. Once enough of them have gone, the rest are others.
+        came = {pid for _, pids in self._lists for pid in pids} - first.keys()
+        return len(came - last.keys()) < min(max(contexts, 1), len(came))
 
     def around(self, moment: float) -> list[Use]:
         """The last use read before the moment, and the first after it."""
@@ -85,11 +118,11 @@ class CardWatch:
         """Whether NVML's pids mean what ours do. In a container they often do not."""
         return any(ours for _, ours in self._known.values())
 
-    def others(self, moment: float, ours: Collection[int]) -> tuple[int, tuple[Process, ...]]:
-        """What others held at that moment. `ours` are pids known to be the trial's."""
+    def others(self, moment: float) -> tuple[int, tuple[Process, ...]]:
+        """After `settle`: what others held at that moment."""
         if self.sees_the_trial:
             index = bisect.bisect(self._lists, moment + 0.01, key=lambda entry: entry[0])
-            listed = self._foreign(self._lists[max(index - 1, 0)][1], ours)
+            listed = self._foreign(self._lists[max(index - 1, 0)][1])
             # What NVML puts down to no process, such as a display, is taken to have stayed.
             unlisted = self.before_bytes - sum(size or 0 for size in self._lists[0][1].values())
             return max(unlisted, 0) + sum(each.used_bytes or 0 for each in listed), listed
@@ -99,12 +132,12 @@ class CardWatch:
         listed = tuple(Process(pid=pid, used_bytes=size) for pid, size in (last | first).items())
         return self.after_bytes if arrived else self.before_bytes, listed
 
-    def _foreign(self, listed: dict[int, int | None], ours: Collection[int]) -> tuple[Process, ...]:
+    def _foreign(self, listed: dict[int, int | None]) -> tuple[Process, ...]:
         return tuple(
             Process(pid=pid, name=name, used_bytes=size)
             for pid, size in listed.items()
             for name, in_tree in [self._known.get(pid, ("", False))]
-            if not in_tree and pid not in ours
+            if not in_tree and pid not in self._ours
         )
 
     def trial_processes(self) -> list[Process]:

@@ -22,6 +22,8 @@ class Card:
     # The driver's own share. It is no process's, and no test can have it.
     reserved_bytes: int = 0
     unified: bool = False
+    # For a MIG instance, its whole card's.
+    parent_uuid: str | None = None
 
     def used_bytes(self) -> int | None:
         if self.unified:
@@ -106,7 +108,10 @@ def _cards(index: int) -> Iterator[Card]:
         except pynvml.NVMLError_NotSupported:
             total, reserved, unified = psutil.virtual_memory().total, 0, True
         device = Device(name=name, capacity_bytes=total, uuid=uuid, sm=sm)
-        yield Card(device, handle, str(index) if instances is None else uuid, reserved, unified)
+        if instances is None:
+            yield Card(device, handle, str(index), reserved, unified)
+        else:
+            yield Card(device, handle, uuid, reserved, unified, pynvml.nvmlDeviceGetUUID(parent))
 
 
 def _mig_instances(parent: Any) -> list[Any] | None:
