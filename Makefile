@@ -2,13 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint soak
+# A Python with PyTorch's CUDA build and vLLM. Name your own, and nothing is installed.
+ENGINES_PYTHON ?= .venv-engines/bin/python
+ENGINES := $(if $(filter .venv-engines/%,$(ENGINES_PYTHON)),.venv-engines/.installed)
+WITH_ENGINES := OOMEDIC_TEST_CUDA_PYTHON=$(abspath $(ENGINES_PYTHON))
+
+.PHONY: demo demo-vllm test test-engines lint soak
 
 demo: .venv/.product
 	$(BIN)/oomedic demo $(ARGS)
 
 test: .venv/.tools
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+demo-vllm: $(ENGINES) .venv/.product
+	$(WITH_ENGINES) PYTHONPATH=tests $(BIN)/python tests/engines/demo.py $(ARGS)
+
+test-engines: $(ENGINES) .venv/.tools
+	$(WITH_ENGINES) $(BIN)/python -m pytest $(or $(ARGS),tests/gpu tests/engines)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
@@ -30,3 +41,10 @@ $(BIN)/python:
 .venv/.tools: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e '.[test,lint]'
 	@touch $@ .venv/.product
+
+.venv-engines/.installed: tests/engines/requirements.txt
+	@echo "This downloads about 3.5 GB (PyTorch for CUDA, and vLLM), which takes 7 GB in .venv-engines."
+	@echo "It needs x86-64 Linux, a C compiler and Python's headers. Ctrl-C stops it."
+	$(PYTHON) -m venv .venv-engines
+	.venv-engines/bin/python -m pip install --quiet --disable-pip-version-check --no-cache-dir --no-deps -r $<
+	@touch $@
