@@ -1,6 +1,6 @@
 """Finds and edits the settings that bear on a test's memory. It only ever reads files."""
 
-from oomedic.knobs._architecture import sm_of
+from oomedic.knobs._edit.style import write_formatted
 from oomedic.knobs._finding import find_knobs
 from oomedic.knobs._repository import locate_test, test_code
 from oomedic.knobs._setting import set_environment, set_knobs, set_memory_floor, switch_allocator
@@ -11,7 +11,7 @@ __all__ = [
     "set_environment",
     "set_knobs",
     "set_memory_floor",
-    "sm_of",
     "switch_allocator",
     "test_code",
+    "write_formatted",
 ]

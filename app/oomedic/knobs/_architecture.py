@@ -1,4 +1,4 @@
-"""Tells a GPU's architecture from the name of a CI platform."""
+"""Tells GPUs' architectures from the names of CI platforms."""
 
 import re
 from collections.abc import Iterable
@@ -13,9 +13,9 @@ _GPUS = {
 }
 
 
-def sm_of(platforms: Iterable[str]) -> int | None:
-    """Returns major * 10 + minor for names such as `sm90` or `DGX_H100`, if they agree on one."""
+def architectures(platforms: Iterable[str]) -> list[int | None]:
+    """Returns major * 10 + minor for names such as `sm90`, or else `DGX_H100`; [None] for none."""
     words = [word for name in platforms for word in re.split(r"[\W_]+", name.lower())]
     named = {int(word[2:]) for word in words if re.fullmatch(r"sm[0-9]{2,3}", word)}
     found = named or {sm for gpu, sm in _GPUS.items() for w in words if re.fullmatch(gpu, w)}
-    return found.pop() if len(found) == 1 else None
+    return [*sorted(found)] or [None]

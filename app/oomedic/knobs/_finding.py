@@ -1,8 +1,11 @@
 """`find_knobs`: what a test sets, what it could set, and what cannot be edited."""
 
+from collections.abc import Iterable
+
 from oomedic.config import Config
 from oomedic.engines import Spec, is_serving
 from oomedic.errors import InputError
+from oomedic.knobs._architecture import architectures
 from oomedic.knobs._constraints import least_allowed
 from oomedic.knobs._edit.change import plan_change
 from oomedic.knobs._edit.insertion import plan_insertion
@@ -14,10 +17,10 @@ from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 
-def find_knobs(tree: Tree, config: Config, test: NodeId, *, sm: int | None = None) -> Knobs:
-    """Returns a test's knobs. `sm` is its GPU's architecture, which decides branches on that."""
+def find_knobs(tree: Tree, config: Config, test: NodeId, *, platforms: Iterable[str] = ()) -> Knobs:
+    """Returns a test's knobs. The platform's name decides branches on the GPU's architecture."""
     try:
-        survey = Survey.of(tree, config, test, sm)
+        survey = Survey.of(tree, config, test, architectures(platforms)[0])
     except RefusedError as error:
         raise InputError(str(error)) from None
     scope = Scope(survey)

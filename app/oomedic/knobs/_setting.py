@@ -3,7 +3,7 @@
 import ast
 import difflib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 
@@ -11,6 +11,7 @@ from oomedic.config import Config
 from oomedic.config.knobs import DeclaredKnob
 from oomedic.engines import Spec
 from oomedic.errors import InputError
+from oomedic.knobs._architecture import architectures
 from oomedic.knobs._catalogue import Catalogue
 from oomedic.knobs._constraints import followers
 from oomedic.knobs._edit.change import Edit, override, plan_change
@@ -44,30 +45,35 @@ def set_knobs(
     test: NodeId,
     settings: Mapping[str, Number],
     *,
-    sm: int | None = None,
+    platforms: Iterable[str] = (),
 ) -> list[Change]:
-    """Sets knobs, and those that must follow. A switch is 1 for on and 0 for off.
+    """Sets knobs, and those that must follow, for the GPU of each platform.
 
-    A name that is no known knob may be that of a constant or an argument that the test writes.
+    A switch is 1 for on and 0 for off. A name that is no known knob may be that of a constant or
+    an argument that the test writes.
     """
     known = Catalogue(config, config.engine)
     others = [name for name in settings if not known.named(name) and _NAME.fullmatch(name)]
     declared = (*config.knobs, *(DeclaredKnob(name=name) for name in others))
     changes: list[Change] = []
     with _undoing(tree, "the knobs cannot be set"):
-        survey = Survey.of(tree, config.model_copy(update={"knobs": declared}), test, sm)
-        wanted: dict[str, Number] = {}
-        for name, number in settings.items():
-            spec = survey.catalogue.named(name)
-            if spec is None or (name in others and not survey.written(spec)):
-                raise _no_such_knob(known, name)
-            wanted[spec.name] = _checked(spec, number)
-        wanted |= followers(survey, wanted)
-        for spec in (each for each in survey.catalogue.specs if each.name in wanted):
-            with _undoing(tree, f"{spec.name} cannot be set"):
-                made, survey = _set(survey, spec, wanted[spec.name])
-            changes += made
+        for sm in architectures(platforms):
+            survey = Survey.of(tree, config.model_copy(update={"knobs": declared}), test, sm)
+            wanted: dict[str, Number] = {}
+            for name, number in settings.items():
+                spec = survey.catalogue.named(name)
+                if spec is None or (name in others and not survey.written(spec)):
+                    raise _no_such_knob(known, name)
+                wanted[spec.name] = _checked(spec, number)
+            changes += _set_all(survey, wanted | followers(survey, wanted))
     return changes
+
+
+def _set_all(survey: Survey, wanted: Mapping[str, Number]) -> Iterator[Change]:
+    for spec in (each for each in survey.catalogue.specs if each.name in wanted):
+        with _undoing(survey.repository.tree, f"{spec.name} cannot be set"):
+            changes, survey = _set(survey, spec, wanted[spec.name])
+        yield from changes
 
 
 def set_environment(tree: Tree, config: Config, test: NodeId, name: str, value: str) -> Change:

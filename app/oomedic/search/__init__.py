@@ -19,17 +19,22 @@ _ASSUMED_FRACTION = 0.88
 
 
 def search(knobs: Sequence[Knob], readings: Readings) -> Answer:
-    return _Search(knobs, readings).run()
+    echoed = readings.take({}).echoed
+    return _Search([_as_echoed(knob, echoed) for knob in knobs], readings).run()
 
 
 def _is_chosen(knob: Knob) -> bool:
     return knob.path is not None or knob.declared
 
 
-def _fraction_in_use(knob: Knob, echoed: Settings) -> float:
+def _as_echoed(knob: Knob, echoed: Settings) -> Knob:
     """A default depends on the release and the device, so the engine's word goes before ours."""
-    known = (knob.value, echoed.get(knob.name))
-    return round(next(filter(None, known if knob.path else known[::-1]), _ASSUMED_FRACTION), 6)
+    is_default = knob.path is None and knob.name in echoed
+    # A fraction that the engine computes stays without a value, by which it is known to need a pin.
+    is_computed = knob.role == "fraction" and knob.value is None
+    if is_computed or not is_default:
+        return knob
+    return knob.model_copy(update={"value": echoed[knob.name]})
 
 
 def _first_safe(searches: Iterable[Callable[[], Answer]]) -> Answer:
@@ -137,7 +142,7 @@ class _Search:
             FractionLine(
                 self._readings,
                 knob,
-                _fraction_in_use(knob, echoed),
+                round(knob.value or echoed.get(knob.name, _ASSUMED_FRACTION), 6),
                 others,
                 [knob.name for knob in self._workload if knob.role == "length"],
             ).search

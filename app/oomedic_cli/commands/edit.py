@@ -40,7 +40,7 @@ def command(
 ) -> None:
     """Print the diff that changes a test's memory settings. No file is written."""
     from oomedic.config import load_config
-    from oomedic.knobs import locate_test, set_environment, set_knobs, set_memory_floor, sm_of
+    from oomedic.knobs import locate_test, set_environment, set_knobs, set_memory_floor
     from oomedic.sizes import parse_size
     from oomedic.tree import Tree
     from oomedic.waivers import lift_waivers, require_waiver_files
@@ -53,7 +53,7 @@ def command(
     node = read_test(tree, config, test)
     config = locate_test(tree, config, node)
     numbers, texts = _split(_pairs("--set", settings))
-    changes = set_knobs(tree, config, node, numbers, sm=sm_of(platforms or ()))
+    changes = set_knobs(tree, config, node, numbers, platforms=platforms or ())
     for name, value in (texts | _pairs("--env", variables)).items():
         changes.append(set_environment(tree, config, node, name, value))
     if too_small:

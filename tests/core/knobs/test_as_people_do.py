@@ -3,7 +3,7 @@
 import pytest
 
 from oomedic.errors import InputError
-from oomedic.knobs import find_knobs, set_knobs, sm_of
+from oomedic.knobs import find_knobs, set_knobs
 from support.knob_repository import at, changed_lines, write, written
 
 FRACTION = {"gpu_memory_utilization": 0.4}
@@ -27,8 +27,8 @@ def project(root, source, files=None):
     return write(root, {"tests/test_it.py": source, **(files or {})})
 
 
-def added(tree, settings, test="test_a", sm=None):
-    set_knobs(*at(tree, test), settings, sm=sm)
+def added(tree, settings, test="test_a", platforms=()):
+    set_knobs(*at(tree, test), settings, platforms=platforms)
     return [line[1:].strip() for line in changed_lines(tree) if line[0] == "+"]
 
 
@@ -220,15 +220,14 @@ def test_a_config_outside_the_tests_is_edited_unless_a_package_ships_it(
         "current_platform.is_device_capability_family(100)",
     ],
 )
-@pytest.mark.parametrize(("platform", "values"), [("sm100", (4, 32)), ("DGX_H100", (64, 4))])
-def test_the_architecture_picks_its_branch(tmp_path, condition, platform, values):
+@pytest.mark.parametrize(
+    ("platforms", "values"),
+    [(["sm100"], (4, 32)), (["DGX_H100"], (64, 4)), (["sm90", "sm100"], (4, 4))],
+)
+def test_the_architecture_picks_its_branch(tmp_path, condition, platforms, values):
     line = "LLM('m', max_num_seqs={} if %s else {})" % condition  # noqa: UP031
     tree = project(tmp_path, f"def test_a():\n    {line.format(64, 32)}\n")
-    assert added(tree, {"max_num_seqs": 4}, sm=sm_of([platform])) == [line.format(*values)]
-
-
-def test_platforms_of_two_architectures_name_none():
-    assert sm_of(["H100", "B200"]) is None
+    assert added(tree, {"max_num_seqs": 4}, platforms=platforms) == [line.format(*values)]
 
 
 @pytest.mark.parametrize(

@@ -159,3 +159,11 @@ def test_a_switch_comes_after_a_limit_and_before_the_workload():
 
     assert run(knobs, needs(3000))[0].settings == {"limit": 4}
     assert run(knobs, needs(5000))[0].settings == {"eager": 1}
+
+
+def test_a_default_that_only_the_engine_knows_is_halved_from_its_echo():
+    def attempt(values):
+        tokens = values["tokens"] or 16384
+        return needing(tokens, echoed={"tokens": tokens})
+
+    assert run([knob("tokens", "length", None, path=None)], attempt)[0].settings == {"tokens": 8192}

@@ -2,13 +2,11 @@
 
 import ast
 import re
-from contextlib import suppress
 from functools import partial
 
 from oomedic.errors import InputError
 from oomedic.knobs._edit.imports import module_of, place_import
-from oomedic.knobs._edit.layout import lay_out
-from oomedic.knobs._edit.style import formatted_width, is_first_party
+from oomedic.knobs._edit.style import formatted_width, is_first_party, write_formatted
 from oomedic.knobs._read.setting import RefusedError
 from oomedic.knobs._source import FunctionNode, Site, Source, parameter_names, parse
 from oomedic.knobs._trace.frames import bindings
@@ -193,25 +191,21 @@ class Patch:
                     raise InputError(f"{source.path}:{source.line_of(start)}: two edits overlap")
                 pieces += [source.text[position:start], text]
                 position = end
-            contents[source.path] = self._finished(source, "".join(pieces) + source.text[position:])
-        for path, content in contents.items():
-            self._tree.write(path, content)
+            contents[source.path] = self._with_imports(
+                source, "".join(pieces) + source.text[position:]
+            )
+        for path, edited in contents.items():
+            write_formatted(self._tree, path, edited.encode(edited.text))
 
-    def _finished(self, source: Source, text: str) -> bytes:
-        """Adds the imports one by one, so that each finds its place, and lays the changes out."""
+    def _with_imports(self, source: Source, text: str) -> Source:
+        """Adds the imports one by one, so that each finds its place."""
         edited = parse(source.path, source.encode(text))
         for statement in self._imports.get(source, ()):
             is_own = partial(is_first_party, self._tree, source.path)
             line, lines = place_import(edited, statement, is_own)
             at, added = edited.line_start(line), "".join(n + source.newline for n in lines)
             edited = parse(source.path, source.encode(edited.text[:at] + added + edited.text[at:]))
-        if width := formatted_width(self._tree, source):
-            content = source.encode(lay_out(source.text, edited.text, width, source.newline))
-            # Layout must never change what the code means.
-            with suppress(InputError):
-                if ast.dump(parse(source.path, content).module) == ast.dump(edited.module):
-                    return content
-        return source.encode(edited.text)
+        return edited
 
 
 def first_line(site: Site) -> int:

@@ -1,13 +1,16 @@
-"""Reads from a repository's config files how it formats Python and sorts imports."""
+"""Keeps to how a repository formats Python and sorts imports, as its config files say."""
 
+import ast
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from oomedic.errors import InputError
 from oomedic.knobs._edit.brackets import Brackets
+from oomedic.knobs._edit.layout import lay_out
 from oomedic.knobs._repository import ancestors
-from oomedic.knobs._source import Source
+from oomedic.knobs._source import Source, parse
 from oomedic.tree import Tree
 
 _CONFIGS = (
@@ -49,6 +52,18 @@ def formatted_width(tree: Tree, source: Source) -> int | None:
     heads = [text[g.open + 1 : g.close].partition("\n") for g in groups]
     aligned = [head.partition("#")[0].rstrip().endswith(",") for head, more, _ in heads if more]
     return None if sum(aligned) * 5 > len(aligned) else width or _DEFAULT_WIDTH
+
+
+def write_formatted(tree: Tree, path: str, content: bytes) -> None:
+    """Writes an edited file, with its new lines laid out as the repository's formatter would."""
+    old, new = parse(path, tree.read(path)), parse(path, content)
+    if width := formatted_width(tree, old):
+        laid_out = old.encode(lay_out(old.text, new.text, width, old.newline))
+        # Layout must never change what the code means.
+        with suppress(InputError):
+            if ast.dump(parse(path, laid_out).module) == ast.dump(new.module):
+                content = laid_out
+    tree.write(path, content)
 
 
 def is_first_party(tree: Tree, path: str, package: str) -> bool:
