@@ -1,10 +1,8 @@
-"""`doctor`'s checks of this machine and of the service's own parts."""
+"""`doctor`'s checks of the service's own parts."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from importlib.util import find_spec
 from pathlib import Path
 
 from sqlalchemy import select
@@ -13,7 +11,6 @@ from sqlalchemy.orm import Session
 
 from oomedic.config import Config
 from oomedic.errors import InputError, OomedicError
-from oomedic.sizes import format_size
 from oomedic_cli.onboarding.check_github import check_github
 from oomedic_cli.onboarding.checkup import Check
 from oomedic_service.context import Context
@@ -24,16 +21,21 @@ from oomedic_service.store.models import Delivery
 from oomedic_service.store.runners import covers, live_runners
 from oomedic_service.web.views.runners import read_fleet
 from oomedic_worker.fleet.broker import check_broker
-from oomedic_worker.fleet.presence import runner_from
-from oomedic_worker.investigation.meters import open_meter
 
 _SHORTEST_TOKEN = 16
+_OF_THE_SERVICE = (
+    *("repositories", "webhook_secret", "dashboard_token", "github_token", "github_app_id"),
+    *("database_url", "broker_url", "tags"),
+)
+
+
+def has_service(settings: Settings) -> bool:
+    """Returns whether anybody has begun to set the service up here."""
+    return any(getattr(settings, name) for name in _OF_THE_SERVICE)
 
 
 def check_service(settings: Settings, *, as_runner: bool) -> Iterator[Check]:
     yield _settings(settings, as_runner)
-    if not shutil.which("git"):
-        yield Check("git", "failed", "git is not on PATH.", "Install git.")
     try:
         context = Context(settings)
     except InputError as error:
@@ -55,7 +57,6 @@ def check_service(settings: Settings, *, as_runner: bool) -> Iterator[Check]:
             )
         else:
             yield Check("runners", "skipped", "They are known from the database.")
-    yield _meter(settings, as_runner)
 
 
 def _settings(settings: Settings, as_runner: bool) -> Check:
@@ -150,23 +151,3 @@ def _deliveries(session: Session) -> Check:
         mend = "Push a commit, or let a CI job end. If none arrives, check the webhook's URL."
         return Check("webhooks", "warning", "No delivery is stored yet.", mend)
     return Check("webhooks", "ok", f"The last came at {newest.received_at:%Y-%m-%d %H:%M} UTC.")
-
-
-def _meter(settings: Settings, as_runner: bool) -> Check:
-    try:
-        meter = open_meter(runner_from(settings))
-    except OomedicError as error:
-        mend = (
-            "Run trials where `nvidia-smi` works, or set OOMEDIC_MEMORY_LIMIT for the host meter."
-        )
-        if not as_runner:
-            mend = f"Nothing, if other machines run the trials. Else: {mend}"
-        return Check("meter", "failed" if as_runner else "warning", f"{error}.", mend)
-    if settings.wrapper and not shutil.which(settings.wrapper[0]):
-        detail = f"The wrapper, {settings.wrapper[0]}, is not on PATH."
-        return Check("meter", "failed", detail, "Install it, or correct OOMEDIC_WRAPPER.")
-    if meter.name == "host" and not find_spec("memray"):
-        detail = "The host meter has no memray, so leaks go unchecked."
-        return Check("meter", "warning", detail, "Run `pip install memray`.")
-    devices = ", ".join(f"{d.name} ({format_size(d.capacity_bytes)})" for d in meter.devices)
-    return Check("meter", "ok", f"The {meter.name} meter sees {devices}.")

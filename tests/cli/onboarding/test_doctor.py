@@ -1,5 +1,9 @@
+import json
+import sys
+
 import pytest
 
+from oomedic_worker.fleet.runner_settings import why_no_trials
 from support.dashboard import add_runner
 from support.github import commit_files, writes
 from support.intake import PLATFORMS, watching
@@ -53,7 +57,10 @@ def test_a_sound_set_up_passes_and_nothing_is_written(watch, doctor, app):
     watch.fail()
     add_runner(watch.context)
     names = "settings credentials permissions config database broker runners webhooks meter"
-    assert states(doctor("--strict", app=app)) == dict.fromkeys(names.split(), "ok")
+    checks = doctor("--strict", app=app)
+    # Whether secrets can be hidden depends on the kernel.
+    assert checks.pop("isolation")["state"] == "ok" or why_no_trials(watch.context.settings)
+    assert states(checks) == dict.fromkeys(["git", *names.split()], "ok")
     assert writes(watch.hub) == []
 
 
@@ -94,6 +101,7 @@ def test_faults_of_the_service(watch, doctor):
         broker_url="redis://:hunter2@127.0.0.1:1",
         dashboard_token="short",
         wrapper="no-such-wrapper run",
+        tags="gpu",
     )
     expected = {"database": "failed", "broker": "failed", "meter": "failed", "settings": "warning"}
     assert expected.items() <= states(checks).items()
@@ -111,5 +119,43 @@ def test_a_checkout_s_config(oomedic, tmp_path):
     ):
         if text:
             (repo / ".oomedic.toml").write_text(text)
-        check = by_name(oomedic("doctor", "--repo", repo, "--json"))["config"]
+        check = by_name(oomedic("doctor", "--repo", repo, "--json", "--no-collect"))["config"]
         assert check["state"] == state and cause in check["detail"]
+
+
+def test_a_home_that_others_can_read_fails(oomedic, tmp_path):
+    database = tmp_path / "home/oomedic.db"
+    database.parent.mkdir()
+    database.touch()
+    database.chmod(0o644)
+    for mode, state in ((0o755, "failed"), (0o700, "ok")):
+        database.parent.chmod(mode)
+        assert by_name(oomedic("doctor", "--json", "--runner"))["settings"]["state"] == state
+
+
+def test_for_repair_alone_it_collects_a_test_and_asks_for_no_secret(oomedic, tmp_path, monkeypatch):
+    files = {
+        "tests/extra/test_a.py": "import absent_extra\ndef test_a(): ...\n",
+        "tests/extra/test_b.py": "",
+        "tests/core/test_c.py": "def test_c(): ...\n",
+    }
+    repo = commit_files(tmp_path / "repo", files)
+    monkeypatch.chdir(repo)
+
+    def doctor(*options, command=(sys.executable, "-m", "pytest"), status=0):
+        config = f'[tests]\nroot = "tests"\ncommand = {json.dumps(command)}\n'
+        (repo / ".oomedic.toml").write_text(f'{config}env.PYTEST_DISABLE_PLUGIN_AUTOLOAD = "1"')
+        arguments = ("--json", "--strict", "--memory-limit", "4GiB", *options)
+        return by_name(oomedic("doctor", *arguments, status=status))
+
+    checks = doctor()
+    assert checks["tests"]["detail"] == "pytest collects core/test_c.py::test_c."
+    assert checks["settings"]["state"] == "skipped" and "credentials" not in checks
+    named = doctor("--test", "extra/test_a.py::test_a", status=1)
+    assert "absent_extra" in named["tests"]["detail"]
+    assert "no-such-pytest" in doctor(command=["no-such-pytest"], status=1)["tests"]["detail"]
+
+
+def test_a_source_release_has_to_be_committed_first(oomedic, tmp_path):
+    check = by_name(oomedic("doctor", "--json", "--repo", tmp_path))["tests"]
+    assert check["state"] == "failed" and "git init" in check["mend"]
