@@ -29,7 +29,6 @@ from oomedic_worker.investigation.investigate import investigate
 from oomedic_worker.investigation.privacy import hide_process
 from oomedic_worker.investigation.runner import Runner
 
-DEFAULT_OUT = Path("oomedic-out")
 _RUNNER = "Runner"
 OutOption = Annotated[
     Path | None,
@@ -70,7 +69,7 @@ Setup = Annotated[
     str,
     typer.Option(
         metavar="COMMAND",
-        help="Runs once in each commit's copy.",
+        help="Builds or installs each commit's copy.",
         show_default=False,
         rich_help_panel=_RUNNER,
     ),
@@ -80,6 +79,23 @@ PassEnv = Annotated[
     typer.Option(
         metavar="NAME",
         help="A secret that the test needs, such as HF_TOKEN; repeatable.",
+        rich_help_panel=_RUNNER,
+    ),
+]
+Fixer = Annotated[
+    str,
+    typer.Option(
+        metavar="COMMAND",
+        help="Gets a defect's report and a scratch checkout; its change is tried as a fix.",
+        show_default=False,
+        rich_help_panel=_RUNNER,
+    ),
+]
+FixerEnv = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="A secret for the fixer alone; repeatable.",
         rich_help_panel=_RUNNER,
     ),
 ]
@@ -95,20 +111,26 @@ def local_runner(
     wrapper: str,
     setup: str,
     pass_env: list[str] | None,
+    fixer: str = "",
+    fixer_env: list[str] | None = None,
 ) -> Runner:
+    settings = load_settings()
     try:
-        commands = tuple(shlex.split(wrapper)), tuple(shlex.split(setup))
+        commands = [tuple(shlex.split(command)) for command in (wrapper, setup, fixer)]
     except ValueError as error:
-        raise InputError(f"--wrapper or --setup is not a command: {error}") from None
+        raise InputError(f"--wrapper, --setup or --fixer is not a command: {error}") from None
     runner = Runner(
         memory_limit_bytes=None if memory_limit is None else parse_size(memory_limit),
         devices=tuple(devices or ()),
         wrapper=commands[0],
         setup=commands[1],
         pass_env=tuple(pass_env or ()),
+        fixer=commands[2],
+        fixer_env=tuple(fixer_env or ()),
+        fixer_minutes=settings.fixer_minutes,
         idle_wait_seconds=_IDLE_WAIT_SECONDS,
     )
-    return guard_local(runner, load_settings())
+    return guard_local(runner, settings)
 
 
 def open_checkout(folder: Path, test: str) -> tuple[Path, Config, NodeId]:

@@ -117,6 +117,9 @@ class Settings(BaseModel):
     wrapper: _Command = ()
     setup: _Command = ()
     pass_env: _List = ()
+    fixer: _Command = ()
+    fixer_env: _List = ()
+    fixer_minutes: float = Field(30, gt=0)
     # "always": a runner that cannot hide the service's secrets from trials runs none.
     hide_secrets: Literal["always", "if-possible", "never"] = "always"
     # More files and folders that trials may not read.

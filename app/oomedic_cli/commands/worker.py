@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from oomedic_cli.local import Devices, MemoryLimit, PassEnv, Setup, Wrapper
+from oomedic_cli.local import Devices, Fixer, FixerEnv, MemoryLimit, PassEnv, Setup, Wrapper
 
 
 def command(
@@ -20,6 +20,8 @@ def command(
     setup: Setup = "",
     wrapper: Wrapper = "",
     pass_env: PassEnv = None,
+    fixer: Fixer = "",
+    fixer_env: FixerEnv = None,
     service: Annotated[
         bool, typer.Option("--service", help="Also read logs and open pull requests.")
     ] = False,
@@ -40,6 +42,8 @@ def command(
         setup=setup or None,
         wrapper=wrapper or None,
         pass_env=",".join(pass_env or ()) or None,
+        fixer=fixer or None,
+        fixer_env=",".join(fixer_env or ()) or None,
     )
     settings.require(github=True)
     settings.check_app_key()

@@ -2,7 +2,6 @@
 
 import sys
 import uuid
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -14,36 +13,11 @@ from oomedic.logs.invocation import Invocation
 from oomedic.records.job import Job
 from oomedic.records.remedy import Diff, Remedy
 from oomedic.tree import Tree
-from oomedic_worker.investigation.checkout import resolve
 from oomedic_worker.investigation.ci_job import CiJob
-from oomedic_worker.investigation.copies import open_copies
-from oomedic_worker.investigation.journal import open_journal
-from oomedic_worker.investigation.lab import RunnerLab, Station
 from oomedic_worker.investigation.meters import open_meter
 from oomedic_worker.investigation.runner import Runner
-from support.trials import LIMIT, Project, commit_all
-
-
-def commit(project, **files):
-    for name, text in files.items():
-        project.write(name, text)
-    commit_all(project.path)
-    return resolve(project.path, "HEAD")
-
-
-@contextmanager
-def lab_for(project, config, meter=None, job=None, **runner):
-    runner = Runner(memory_limit_bytes=LIMIT, **runner)
-    job = Job(test="test_it.py::test_it", commit=resolve(project.path, "HEAD"), **(job or {}))
-    with open_copies(project.path) as copies, open_journal(project.folder, repeat=False) as journal:
-        yield RunnerLab(job, config, Station(runner, meter or open_meter(runner), copies, journal))
-
-
-def said(project, trial):
-    """What the test printed after `said`."""
-    assert trial.outcome == "passed", trial.reason
-    log = (project.folder / trial.folder / "log.txt").read_text()
-    return log.partition("said ")[2].partition("\n")[0]
+from support.labs import commit, lab_for, said
+from support.trials import LIMIT, Project
 
 
 def diff(project, deleted=(), **files):

@@ -8,7 +8,7 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -66,6 +66,13 @@ class Journal:
     def record(self, question: str, trial: Trial) -> None:
         entry = _Entry(question=question, trial=trial)
         write_atomically(self._place(trial.number) / _ENTRY, entry.model_dump_json().encode())
+
+    def remembered(self, question: str, ask: Callable[[], bytes]) -> bytes:
+        """Returns an answer that is no trial, and may come out differently if asked for again."""
+        file = self.folder / f".answer-{question}"
+        if not (self._reuse and file.exists()):
+            write_atomically(file, ask())
+        return file.read_bytes()
 
     def forget_after(self, number: int) -> None:
         for name in _ENDINGS:

@@ -19,6 +19,7 @@ from oomedic.waivers import lift_for_trial
 from oomedic_worker.investigation.bench import Bench
 from oomedic_worker.investigation.checkout import git
 from oomedic_worker.investigation.copies import Copies
+from oomedic_worker.investigation.fixer import run_fixer
 from oomedic_worker.investigation.journal import Journal, fingerprint
 from oomedic_worker.investigation.meters import Meter
 from oomedic_worker.investigation.processes.environment import lasting_variables
@@ -180,6 +181,23 @@ class RunnerLab:
         if trial.outcome == "timeout":
             self._seconds_left()
         return trial
+
+    @property
+    def has_fixer(self) -> bool:
+        return bool(self._station.runner.fixer)
+
+    def ask_fixer(self, report: str) -> bytes | None:
+        """Returns the diff of the runner's fixer, or None if it has none."""
+        station, commit = self._station, self._job.commit
+        if not self.has_fixer:
+            return None
+        log = station.journal.folder / "fixer.txt"
+        return station.journal.remembered(
+            fingerprint(commit, report, station.runner.fixer),
+            lambda: run_fixer(
+                station.copies, commit, report, station.runner, log, station.cancelled
+            ),
+        )
 
     def _observe(
         self, number: int, commit: str, tests: Sequence[str], tree: Tree, *, rebuild: bool

@@ -22,6 +22,10 @@ class Runner(Model):
     pass_env: tuple[str, ...] = ()
     # How long to wait for others to leave the device.
     idle_wait_seconds: float = 0
+    # Proposes a fix for a defect. It alone gets the variables of `fixer_env`.
+    fixer: tuple[str, ...] = ()
+    fixer_env: tuple[str, ...] = ()
+    fixer_minutes: float = 30
     # "always": where the secrets cannot be hidden, no command of a repository runs.
     hide_secrets: Literal["always", "if-possible", "never"] = "if-possible"
     # The files and folders that hold the service's secrets, and the secrets themselves.

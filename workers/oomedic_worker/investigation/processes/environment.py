@@ -62,6 +62,7 @@ def secret_variables(runner: Runner) -> dict[str, str]:
     """Returns the variables that hold a secret and are not passed on."""
     variables = {name: value for name, value in os.environ.items() if name not in runner.pass_env}
     named = {name for name, value in variables.items() if _named_as_secret(name.upper(), value)}
+    named |= variables.keys() & runner.fixer_env
     # Jenkins, for one, sets X_PSW and also X, which is the user and that password.
     known = [*runner.secrets, *(variables[name] for name in named)]
     known = [value for value in known if len(value) >= 8 and not value.startswith(("/", "~"))]
@@ -77,7 +78,8 @@ def secret_variables(runner: Runner) -> dict[str, str]:
 
 def known_secrets(runner: Runner) -> list[str]:
     """Returns the values that no log may hold: the service's, and those passed on purpose."""
-    return [*runner.secrets, *filter(None, map(os.getenv, runner.pass_env))]
+    passed = map(os.getenv, (*runner.pass_env, *runner.fixer_env))
+    return [*runner.secrets, *filter(None, passed)]
 
 
 def _named_as_secret(name: str, value: str) -> bool:
