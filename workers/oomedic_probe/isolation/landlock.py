@@ -44,7 +44,7 @@ def enter(plan: Plan) -> None:
     protected = plan.environments if plan.installing else []
     closed = {*plan.hidden, *protected}
     way = {folder for path in closed for folder in path.parents}
-    _make_room(way, closed.difference(protected), plan)
+    _make_room(plan)
     open_way = (folder for folder in way if not closed.intersection([folder, *folder.parents]))
     beside = [entry for folder in open_way for entry in folder.iterdir()] if way else [Path("/")]
     for path in {*beside, *plan.shown} - way - closed:
@@ -55,13 +55,15 @@ def enter(plan: Plan) -> None:
     call("apply it", "syscall", _RESTRICT_SELF, rules, 0)
 
 
-def _make_room(way: set[Path], hidden: set[Path], plan: Plan) -> None:
+def _make_room(plan: Plan) -> None:
     """Gives the command another home or temporary folder, where its own can take no new entry."""
+    # With the environments even in a trial, which must have the home that its set-up had.
+    way = {folder for path in (*plan.hidden, *plan.environments) for folder in path.parents}
     if Path(tempfile.gettempdir()).resolve() in way:
         os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="t", dir=plan.scratch)
     home = Path.home().resolve()
     if home in way:
-        _link_entries(home, home / _STAND_IN, way, hidden)
+        _link_entries(home, home / _STAND_IN, way, set(plan.hidden))
         os.environ["HOME"] = str(home / _STAND_IN)
 
 
