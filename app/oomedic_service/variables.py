@@ -14,8 +14,8 @@ from dotenv.variables import Variable, parse_variables
 from oomedic.errors import InputError
 
 PREFIX = "OOMEDIC_"
-# Read by `report`, `investigate`, the runner workflow and this project's tests.
-_FOR_OTHERS = re.compile(r"OOMEDIC_(URL|JOB|SOURCE|FLAGS|TEST_\w+)")
+# Read by `report`, `investigate`, the runner workflow, a fixer and this project's tests.
+_FOR_OTHERS = re.compile(r"OOMEDIC_(URL|JOB|REPORT|SOURCE|FLAGS|TEST_\w+)")
 # Kubernetes sets these in every pod, for each Service whose name starts with "oomedic".
 _SERVICE_LINK = re.compile(r"\w+_(SERVICE_(HOST|PORT\w*)=.*|PORT_\d+_\w+=.*|PORT=(tcp|udp)://.*)")
 _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
