@@ -6,12 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from oomedic.memory.events import REMAINDER, Event, quantum_bytes
+from oomedic.memory.events import Event, quantum_bytes
 from oomedic.memory.record import Frame, MemoryRecord, Rise, Sample, Site
 from oomedic.memory.rises import find_rises
 from oomedic.memory.turns import Course
-
-__all__ = ["REMAINDER", "Event", "Replay", "fastest_growing", "replay", "replay_totals", "timeline"]
 
 _STEPS = 96
 _SAMPLES = 240
@@ -27,7 +25,6 @@ class Replay:
     timeline: tuple[Sample, ...] = ()
     sites: tuple[Site, ...] = ()
     steps: tuple[float, ...] = ()
-    freed_bytes: tuple[int, ...] = ()
     rises: tuple[Rise, ...] | None = None
 
 

@@ -104,7 +104,7 @@ class _Climb:
             return "one_pass"
         if self._levels_off() or self._replaces_other_memory():
             return "levels_off"
-        gained = self._trend.gained_bytes
+        gained = self._trend.gained_bytes - self._trend.unseen_bytes
         if self._runs_a_model() or self._freed > _WORK_RATIO * gained:
             return "growing"
         if any(map(sets_up, self._frames)) or self._held_for_later_work():

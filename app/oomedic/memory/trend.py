@@ -13,6 +13,8 @@ class Trend:
     # The turns that set a new high. Gains of a few bytes beside the real ones are left out.
     turns: tuple[int, ...]
     gained_bytes: int
+    # The part of it that came while the meter saw no allocations.
+    unseen_bytes: int = 0
     # It gives back most of what it gains, and its troughs do not ascend.
     saw_tooth: bool = False
 
@@ -29,16 +31,17 @@ def find_trend(kept: Sequence[int], least_turns: int, unseen: Mapping[int, int])
     # A gain that does not recur is an event, such as a pool or a table, and counts as a usual one.
     usual = sorted(gains)[-least_turns]
     turns = tuple(n for n, gain in enumerate(gains) if gain > usual / 10)
-    gained = sum(min(gain, 2 * usual) for gain in gains) + sum(unseen.values())
+    unseen_bytes = sum(unseen.values())
+    gained = min(sum(min(gain, 2 * usual) for gain in gains) + unseen_bytes, max(kept) - kept[0])
     if _ascends(kept) and _ascends(kept[len(kept) // 2 :]):
-        return Trend(turns, min(gained, max(kept) - kept[0]))
+        return Trend(turns, gained, unseen_bytes)
     troughs = [
         n for n in range(1, len(kept) - 1) if kept[n - 1] > kept[n] and kept[n] <= kept[n + 1]
     ]
     under = find_trend([kept[n] for n in troughs], max(least_turns, _LEAST_TROUGHS - 1), {})
     if under and not under.saw_tooth:
         return Trend(tuple(troughs[n + 1] - 1 for n in under.turns), under.gained_bytes)
-    return Trend(turns, min(gained, max(kept) - kept[0]), saw_tooth=True)
+    return Trend(turns, gained, saw_tooth=True)
 
 
 def _ascends(kept: Sequence[int]) -> bool:

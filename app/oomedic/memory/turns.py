@@ -50,7 +50,9 @@ class Course:
         self.workers = [events[index].stack for index in self.work]
         self._window = window
         self._totals = list(accumulate(e.change * (e.stack != REMAINDER) for e in events))
-        self._allocated = list(accumulate((events[i].activity for i in self.work), initial=0))
+        self._freed = list(
+            accumulate(max(e.activity - e.change, 0) * (e.stack != REMAINDER) for e in events)
+        )
         # By stack: its events, and what it held after each.
         self._indexes: dict[int, list[int]] = defaultdict(lambda: [-1])
         self._levels: dict[int, list[int]] = defaultdict(lambda: [0])
@@ -94,7 +96,7 @@ class Course:
         """Returns the bytes that all stacks gained, and that they freed, from first to last."""
         start, end = self.work[first], self.work[last]
         gained = self._totals[end] - self._totals[start] + self.events[start].change
-        return gained, self._allocated[last + 1] - self._allocated[first] - gained
+        return gained, self._freed[end] - self._freed[start]
 
     def held_on_entry(self, stack: int) -> list[int]:
         """Returns what the stack held before each of its allocations."""

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from oomedic.memory.events import REMAINDER, Event
 from oomedic.memory.record import Frame
-from oomedic.memory.replay import REMAINDER, Event, replay
+from oomedic.memory.replay import replay
 from oomedic.sizes import GIB, MIB
 
 STACKS = [(), *((Frame(path="engine.py", line=line),) for line in range(1, 200))]

@@ -204,7 +204,7 @@ def outside_the_allocator(device):
 def mostly_in_a_gap_of_the_history(device):
     kept = []
     for step in range(20):
-        device.take(200)
+        device.take(5)
         kept.append(device.take(1))
         if step == 5:
             device.add(device.events[-1].stack, 900 * MIB)
