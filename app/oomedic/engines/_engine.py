@@ -167,6 +167,8 @@ class Engine:
     foreign_sections: str | None = None
     # A regular expression for the calls that start the engine from keywords.
     launchers: str | None = None
+    # Keywords that show any other call to start it too.
+    launch_keywords: tuple[str, ...] = ()
     servers: tuple[Server, ...] = ()
     # A regular expression for the command lines that start it.
     program: str | None = None
@@ -188,6 +190,8 @@ class Engine:
     # or a cache that grows by design.
     pool_frames: tuple[str, ...] = ()
     cache_frames: tuple[str, ...] = ()
+    # How the names of its variables start, before the first underscore.
+    variable_prefixes: tuple[str, ...] = ()
     # Variables that make it print its memory in a trial.
     environment: Mapping[str, str] = field(default_factory=dict)
 

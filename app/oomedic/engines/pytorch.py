@@ -13,5 +13,6 @@ ENGINE = Engine(
         *(Spec(name, "batch", by_name=True, generic=True, insertable=False) for name in _BATCHES),
         Spec("per_process_memory_fraction", "fraction", 1.0, 0.05, "cap", insertable=False),
     ),
+    variable_prefixes=("PYTORCH", "TORCH", "NCCL", "CUDA"),
     architecture={"get_device_capability": lambda sm, device=0: divmod(sm, 10)},
 )

@@ -95,6 +95,7 @@ ENGINE = Engine(
         Failure("sglang-host-cache", "host", ("Error: Not enough host memory",)),
         Failure("sglang", "device", ("The memory capacity is unbalanced",), also="Error"),
     ),
+    variable_prefixes=("SGLANG", "SGL"),
     pool_frames=(
         "sglang/srt/mem_cache/*memory_pool.py:__init__",
         "sglang/srt/model_executor/model_runner.py:post_capture_resize_kv_pool",

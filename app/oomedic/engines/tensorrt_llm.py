@@ -70,6 +70,7 @@ ENGINE = Engine(
         r"cache_?transceiver|attention_?dp_?config"
     ),
     launchers=r"\w*LLM(_torch)?",
+    launch_keywords=("kv_cache_config",),
     program=r"trtllm-(serve|eval)(?! +disaggregated)",
     config_keys=("disable_overlap_scheduler", "enable_chunked_prefill", "enable_attention_dp"),
     architecture={"get_sm_version": lambda sm: sm, "is_sm_100f": lambda sm: sm in (100, 103)},
@@ -81,5 +82,6 @@ ENGINE = Engine(
         Failure("tensorrt-llm", "device", ("failed due to insufficient GPU memory",)),
     ),
     pool_frames=("tensorrt_llm/_torch/pyexecutor/*:build_managers",),
+    variable_prefixes=("TRTLLM", "TLLM"),
     environment={"TLLM_LOG_LEVEL": "INFO"},
 )

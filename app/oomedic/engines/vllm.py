@@ -143,6 +143,7 @@ ENGINE = Engine(
             ),
         ),
     ),
+    variable_prefixes=("VLLM",),
     pool_frames=(
         "vllm/*worker/*:*allocate_kv_cache*",
         "vllm/v1/worker/extensible_kv_cache.py:allocate",

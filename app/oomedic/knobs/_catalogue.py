@@ -17,6 +17,7 @@ def _any_of(patterns: Iterable[str | None]) -> str:
 _ALL = ENGINES.values()
 SECTIONS = {key: path for engine in _ALL for key, path in engine.sections.items()}
 FOREIGN_SECTIONS = re.compile(_any_of(engine.foreign_sections for engine in _ALL), re.IGNORECASE)
+LAUNCH_KEYWORDS = {key for engine in _ALL for key in engine.launch_keywords}
 ENGINE_KEYS = {key for engine in _ALL for key in engine.config_keys}
 SERVERS = {server.name: (engine.name, server) for engine in _ALL for server in engine.servers}
 PROGRAMS = {engine.name: re.compile(engine.program) for engine in _ALL if engine.program}

@@ -253,7 +253,8 @@ class _Planner:
         default = takes.defaults.get(spec.key) or spec.default
         if not takes.accepts(spec.key):
             return None
-        if all(isinstance(each, Mapping) for each in options(current)):
+        # What a function returns has not been read, and takes no keyword through that call.
+        if all(getattr(each, "is_config", isinstance(each, Mapping)) for each in options(current)):
             item = Item(spec.key, carrier=section.replace("_config", "_options"))
             return Insertion([self._add(each, item) for each in options(current)], default)
         if self._holder.kind == "data" or not name:

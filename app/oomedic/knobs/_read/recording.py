@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
-from oomedic.engines import ENGINES, Spec, is_serving
+from oomedic.engines import Spec, is_serving
 from oomedic.knobs._catalogue import (
     ENGINE_KEYS,
     FOREIGN_SECTIONS,
+    LAUNCH_KEYWORDS,
     PROGRAMS,
     SERVERS,
     Catalogue,
@@ -47,7 +48,6 @@ _SILENT = re.compile(
 )
 _WRITERS = {"dump", "safe_dump", "dumps"}
 _MAX_DEPTH = 6
-_POOL_SECTIONS = {s.section for e in ENGINES.values() for s in e.knobs if s.share_of and s.section}
 
 
 class Recording:
@@ -236,7 +236,7 @@ class Recording:
         """Whether the call takes a keyword that only an engine takes."""
         specs = (self._catalogue.match(str(key), None) for key in call.items)
         telling = any(spec and not spec.generic and not spec.is_env for spec in specs)
-        is_section = not _POOL_SECTIONS.isdisjoint(call.items)
+        is_section = not LAUNCH_KEYWORDS.isdisjoint(call.items)
         return (telling or is_section) and not (call.is_config and (depth or "Config" in call.name))
 
     def _note_data(self, data: Value, depth: int = 0) -> None:
