@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, StrictBool, model_validator
 
 from oomedic.config.section import Section
 
@@ -13,7 +13,8 @@ class DeclaredKnob(Section):
     # An argument, a flag or a constant.
     name: str | None = Field(None, pattern=r"^(--)?[A-Za-z_][\w-]*$")
     env: str | None = Field(None, pattern=r"^[A-Za-z_]\w*$")
-    default: int | float | None = Field(None, gt=0)
+    # True or false makes it a switch, whose other value saves memory.
+    default: StrictBool | PositiveInt | PositiveFloat | None = None
     min: int | float | None = Field(None, gt=0)
     # Else inferred from the name and the default.
     role: Literal["fraction", "batch", "length", "graph_batch", "limit"] | None = None
@@ -22,6 +23,8 @@ class DeclaredKnob(Section):
     def _check(self) -> Self:
         if (self.name is None) == (self.env is None):
             raise ValueError("a knob needs either `name` or `env`")
+        if isinstance(self.default, bool) and (self.env or self.role or self.min):
+            raise ValueError("a switch has only a `name` and a `default`")
         if self.default is not None and self.min is not None and self.min > self.default:
             raise ValueError("`min` is above `default`")
         return self

@@ -14,5 +14,7 @@ ENGINE = Engine(
         Spec("per_process_memory_fraction", "fraction", 1.0, 0.05, "cap", insertable=False),
     ),
     variable_prefixes=("PYTORCH", "TORCH", "NCCL", "CUDA"),
-    architecture={"get_device_capability": lambda sm, device=0: divmod(sm, 10)},
+    architecture=dict.fromkeys(
+        ("get_device_capability", "get_device_properties"), lambda sm, device=0: divmod(sm, 10)
+    ),
 )

@@ -26,8 +26,8 @@ _KNOBS = (
     Spec("swa_full_tokens_ratio", "related", 0.8, 0.05, flag="--swa-full-tokens-ratio"),
     Spec("context_length", "length", None, 64, flag="--context-length", insertable=False,
          generic=True),
-    Spec("disable_cuda_graph", "switch", False, saving=True, generic=True,
-         keyword="disable_decode_cuda_graph", flag="--disable-decode-cuda-graph",
+    Spec("disable_decode_cuda_graph", "switch", False, saving=True, generic=True,
+         aliases=("disable_cuda_graph",), flag="--disable-decode-cuda-graph",
          older=Older("1.0", "disable_decode_cuda_graph", "disable_cuda_graph",
                      "--disable-cuda-graph")),
     Spec("disable_prefill_cuda_graph", "switch", False, saving=True, generic=True,
@@ -83,6 +83,7 @@ ENGINE = Engine(
     ),
     program=r"sglang(\.launch_server|\.bench_one_batch|\.bench_offline| +serve)",
     architecture={
+        **dict.fromkeys(("is_hip", "is_npu", "is_in_amd_ci"), lambda sm: False),
         "get_device_sm": lambda sm: sm,
         "is_sm90_supported": lambda sm: sm // 10 == 9,
         "is_sm100_supported": lambda sm: sm // 10 == 10,

@@ -28,7 +28,9 @@ _KNOBS = (
     *(Spec(f"{_MEDIA}.{kind}", "switch", saving=0, section=_MEDIA, generic=True,
            flag=f"--limit-mm-per-prompt.{kind}", insertable=False)
       for kind in ("video", "audio", "image")),
-    Spec("enable_chunked_prefill", "related", True, generic=True),
+    Spec("language_model_only", "switch", False, saving=True, flag="--language-model-only",
+         generic=True, insertable=False),
+    Spec("enable_chunked_prefill", "related", True, flag="--enable-chunked-prefill", generic=True),
 )
 # fmt: on
 
@@ -117,6 +119,8 @@ ENGINE = Engine(
     servers=(Server("RemoteOpenAIServer", "vllm_serve_args", 1, generic=True),),
     program=r"\bvllm +(serve|bench +(latency|throughput))|vllm\.entrypoints\.\S*server",
     architecture={
+        **dict.fromkeys(("is_rocm", "is_xpu", "is_tpu", "is_cpu"), lambda sm: False),
+        **dict.fromkeys(("is_cuda", "is_cuda_alike"), lambda sm: True),
         "is_device_capability": lambda sm, wanted: sm == _sm(wanted),
         "has_device_capability": lambda sm, least: sm >= _sm(least),
         "is_device_capability_family": lambda sm, wanted: sm // 10 == wanted // 10,

@@ -48,7 +48,13 @@ class Catalogue:
             name = knob.env or normalize(knob.name or "")
             specs[name] = _declare(knob, name, specs.get(name))
         self.specs = tuple(specs.values())
-        self.by_name = {spec.name.lower(): spec for spec in self.specs if spec.by_name}
+        # The spellings that a person has asked for.
+        self.asked: set[str] = set()
+        self._by_name = {
+            spec.name if spec.name.isupper() else spec.name.lower(): spec
+            for spec in self.specs
+            if spec.by_name
+        }
         self._by_key: dict[str, list[Spec]] = {}
         for spec in self.specs:
             for key in dict.fromkeys(map(last_name, (spec.name, spec.key, *spec.aliases))):
@@ -72,16 +78,23 @@ class Catalogue:
         """The knob that a person means: `max_batch_size`, `--max-num-seqs`, `KvCacheConfig.x`."""
         parent, _, key = normalize(spelling).rpartition(".")
         exact = next((spec for spec in self.specs if spec.name == normalize(spelling)), None)
-        return exact or self.match(key, section_of(parent)) or self.by_name.get(key.lower())
+        return exact or self.match(key, section_of(parent)) or self.of_variable(key)
+
+    def of_variable(self, name: str) -> Spec | None:
+        """The knob that a variable means. One declared in capitals is that constant alone."""
+        return self._by_name.get(name) or self._by_name.get(name.lower().strip("_"))
 
 
 def section_of(name: str) -> str | None:
     """The section that a key or a class stands for."""
-    flat = name.replace("_", "").lower()
+    flat = normalize(name).replace("_", "").lower()
     return next((key for key in SECTIONS if flat.endswith(key.replace("_", ""))), None)
 
 
 def _declare(knob: DeclaredKnob, name: str, known: Spec | None) -> Spec:
+    if isinstance(knob.default, bool):
+        switch = Spec(name, "switch", knob.default, saving=not knob.default, by_name=True)
+        return replace(known or switch, declared=True, insertable=True)
     role = knob.role or (known.role if known else _infer_role(name, knob.default))
     base = known or Spec(name, role, minimum=0.05 if role == "fraction" else 1)
     if not known or known.by_name:

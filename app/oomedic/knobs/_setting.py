@@ -54,11 +54,12 @@ def set_knobs(
     """
     known = Catalogue(config, config.engine)
     others = [name for name in settings if not known.named(name) and _NAME.fullmatch(name)]
-    declared = (*config.knobs, *(DeclaredKnob(name=name) for name in others))
+    declared = (*config.knobs, *(_declared(name, settings[name]) for name in others))
     changes: list[Change] = []
     with _undoing(tree, "the knobs cannot be set"):
         for sm in architectures(platforms):
             survey = Survey.of(tree, config.model_copy(update={"knobs": declared}), test, sm)
+            survey.catalogue.asked.update(settings)
             wanted: dict[str, Number] = {}
             for name, number in settings.items():
                 spec = survey.catalogue.named(name)
@@ -67,6 +68,10 @@ def set_knobs(
                 wanted[spec.name] = _checked(spec, number)
             changes += _set_all(survey, wanted | followers(survey, wanted))
     return changes
+
+
+def _declared(name: str, wanted: Number) -> DeclaredKnob:
+    return DeclaredKnob(name=name, default=not wanted if isinstance(wanted, bool) else None)
 
 
 def _set_all(survey: Survey, wanted: Mapping[str, Number]) -> Iterator[Change]:

@@ -257,7 +257,11 @@ def test_a_patched_constant_has_its_patched_value(tmp_path, decorator, statement
 @pytest.mark.parametrize(
     ("files", "flags"),
     [
-        ({}, ("--cuda-graph-max-bs-decode", "--disable-decode-cuda-graph")),
+        ({}, ("--cuda-graph-max-bs", "--disable-cuda-graph")),
+        (
+            {"requirements/ci.txt": "sglang==1.0.1"},
+            ("--cuda-graph-max-bs-decode", "--disable-decode-cuda-graph"),
+        ),
         (
             {"requirements.txt": "sglang[all]==0.5.9"},
             ("--cuda-graph-max-bs", "--disable-cuda-graph"),

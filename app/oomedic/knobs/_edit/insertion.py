@@ -51,7 +51,7 @@ def plan_insertion(survey: Survey, scope: Scope, spec: Spec) -> Insertion | None
             raise recording.blind
     if not (spec.declared or survey.engine is None or survey.has(spec)):
         return None
-    spec = as_released(spec, survey.repository)
+    spec = as_released(spec, survey)
     if spec.is_env:
         return Insertion([set_variable(survey, scope, spec)], spec.default)
     if unset := survey.settings(spec):
@@ -78,7 +78,7 @@ def plan_for_other_engines(
     givers = {holder.site for holder in survey.holders if spec.name in holder.given}
     if not givers or not spec.insertable or spec.is_env or spec.role == "graph_batch":
         return []
-    spec, planned = as_released(spec, survey.repository), {}
+    spec, planned = as_released(spec, survey), {}
     for each in survey.settings(spec) if survey.written(spec) and not spec.by_name else ():
         if each.number is None and not each.incidental and (spec.default or inf) > number:
             edit = _instead_of_none(survey, scope, each)
@@ -230,6 +230,8 @@ class _Planner:
         default = parser.defaults.get(flag) or spec.default
         if holder.keyword:
             return Insertion([self._add(first, Item(holder.keyword), flag)], default)
+        if is_none(holder.value):
+            return Insertion([self._replace_none(holder.value, flag)], default)
         if (
             "." in flag
             and flag.partition(".")[0] in line.replace("_", "-").replace("=", " ").split()
@@ -269,12 +271,15 @@ class _Planner:
             )
         if not is_none(current):
             raise self._unresolved(current)
-        edit = _instead_of_none(self._survey, self._scope, Setting(spec, current))
+        return Insertion([self._replace_none(current, template)], default)
+
+    def _replace_none(self, none: Value, template: str) -> Edit:
+        edit = _instead_of_none(self._survey, self._scope, Setting(self._spec, none))
 
         def apply(patch: Patch, number: Number) -> None:
-            edit.apply(patch, self._spell(patch, edit.site.source, template, number, Item(section)))
+            edit.apply(patch, self._spell(patch, edit.site.source, template, number, Item("")))
 
-        return Insertion([replace(edit, apply=apply)], default)
+        return replace(edit, apply=apply)
 
     def _unresolved(self, value: Value) -> RefusedError:
         if isinstance(value, Choice):

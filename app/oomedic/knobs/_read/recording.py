@@ -95,7 +95,7 @@ class Recording:
         if isinstance(value, Const):
             # A test that only computes with a value reads it too.
             self.reached.update(value.trail[:1])
-        if spec := self._catalogue.by_name.get(name.lower().strip("_")):
+        if spec := self._catalogue.of_variable(name):
             self.reached.update(value.trail)
             self.settings += [replace(s, incidental=True) for s in self._settings(spec, value)]
 
@@ -209,7 +209,7 @@ class Recording:
         return found
 
     def _of_mapping(self, mapping: Mapping, section: str | None, depth: int) -> list[Setting]:
-        found = []
+        found, count = [], len(self.holders)
         if isinstance(mapping, Instance):
             if FOREIGN_SECTIONS.search(mapping.name):
                 return []
@@ -230,6 +230,10 @@ class Recording:
                 found += [] if _is_fallback(value, mapping) else self._settings(spec, value)
             else:
                 found += self._walk(value, section_of(name), depth + 1)
+        calls = [each for each in self.holders[count:] if each.kind == "call"]
+        if len(calls) > 1 and calls[0].value is mapping:
+            # As in `Engine(server_args=ServerArgs(...))`: the inner call has the settings.
+            del self.holders[count]
         return found
 
     def _is_engine(self, call: Instance, depth: int) -> bool:

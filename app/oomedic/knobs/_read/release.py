@@ -5,14 +5,15 @@ import re
 from dataclasses import replace
 
 from oomedic.engines import ENGINES, Engine, Spec
+from oomedic.knobs._read.survey import Survey
 from oomedic.knobs._repository import Repository
 
 _REQUIREMENTS = ("requirements*.txt", "requirements/*.txt", "pyproject.toml", "setup.py")
 
 
-def as_released(spec: Spec, repository: Repository) -> Spec:
-    """Goes by the engine's source, else by a pinned version, else by the test's own file."""
-    older = spec.older
+def as_released(spec: Spec, survey: Survey) -> Spec:
+    """Goes by the engine's source, else by a pinned version, else by what people wrote."""
+    older, repository = spec.older, survey.repository
     if older is None or spec.engine is None:
         return spec
     engine = ENGINES[spec.engine]
@@ -21,8 +22,10 @@ def as_released(spec: Spec, repository: Repository) -> Spec:
     elif pinned := _pinned(engine, repository):
         is_older = pinned < _version(older.release)
     else:
-        spelt = re.findall(r"\w+", repository.test_source.text.replace("-", "_"))
-        is_older = older.keyword in {word.lstrip("_") for word in spelt}
+        written = (repository.test_source.text, " ".join(survey.catalogue.asked))
+        words = [re.findall(r"[a-z]\w*", text.replace("-", "_")) for text in written]
+        telling = (word for each in words for word in each if word in (older.keyword, spec.key))
+        is_older = next(telling, spec.key) != spec.key
     if not is_older:
         return spec
     return replace(

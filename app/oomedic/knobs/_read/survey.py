@@ -147,9 +147,11 @@ class Survey:
         )
 
     def _find_own_file(self, label: str) -> None:
-        """A hook that makes a case of each config file names the case after its file."""
+        """Where each config file is a case, the case is named after its file."""
         parameters = self.subject.parameters
-        names = [name for name in parameters.unexplained() if _FILE_ARGUMENT.search(name)]
+        given = self.subject.values(self.cases[0], indirect=False)
+        names = [name for name, value in given.items() if type(value) is Value]
+        names += [name for name in parameters.unexplained() if _FILE_ARGUMENT.search(name)]
         if parameters.has_unseen and len(names) == 1:
             self.own_file = self.repository.data_file_named(label)
             if self.own_file:

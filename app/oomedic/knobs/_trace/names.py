@@ -148,6 +148,9 @@ def attribute(value: Value, name: str, site: Site, trace: Trace) -> Value:
     elif isinstance(value, Const) and name == "value":
         # An enum's member is traced as its value.
         found = value
+    elif isinstance(value, Sequence) and len(value.items) == 2 and name in ("major", "minor"):
+        # A GPU's architecture.
+        found = value.items[name == "minor"]
     elif is_string(value):
         found = _of_path(render(value), name, site)
     return unknown(site) if found is None else found

@@ -24,7 +24,6 @@ from oomedic.knobs._trace.values import (
     is_string,
     join,
     key_of,
-    known,
     options,
     unknown,
 )
@@ -75,10 +74,13 @@ def binary(op: ast.operator, left: Value, right: Value, site: Site, born: Condit
         extend(joined, left, site)
         extend(joined, right, site)
         return joined
-    if isinstance(op, ast.Mult) and isinstance(left, Sequence) and not left.gaps:
-        count = known(right)
-        if isinstance(count, int) and abs(count) * max(len(left.items), 1) <= MAX_ITEMS:
-            return Sequence(left.items * count, trail=(site,), born=born)
+    listed, times = (left, right) if isinstance(left, Sequence) else (right, left)
+    count = times.value if isinstance(op, ast.Mult) and isinstance(times, Const) else None
+    if isinstance(listed, Sequence) and isinstance(count, int):
+        is_small = abs(count) * max(len(listed.items), 1) <= MAX_ITEMS and not listed.gaps
+        return (
+            Sequence(listed.items * count, trail=(site,), born=born) if is_small else unknown(site)
+        )
     if isinstance(op, ast.BitOr) and any(map(is_plain, both)):
         merged = Mapping({}, trail=(site,), born=born)
         merge(merged, left, site)
