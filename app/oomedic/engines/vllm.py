@@ -119,8 +119,8 @@ ENGINE = Engine(
     servers=(Server("RemoteOpenAIServer", "vllm_serve_args", 1, generic=True),),
     program=r"\bvllm +(serve|bench +(latency|throughput))|vllm\.entrypoints\.\S*server",
     architecture={
-        **dict.fromkeys(("is_rocm", "is_xpu", "is_tpu", "is_cpu"), lambda sm: False),
-        **dict.fromkeys(("is_cuda", "is_cuda_alike"), lambda sm: True),
+        **dict.fromkeys(("is_rocm", "is_xpu", "is_tpu", "is_cpu"), lambda *_: False),
+        **dict.fromkeys(("is_cuda", "is_cuda_alike"), lambda *_: True),
         "is_device_capability": lambda sm, wanted: sm == _sm(wanted),
         "has_device_capability": lambda sm, least: sm >= _sm(least),
         "is_device_capability_family": lambda sm, wanted: sm // 10 == wanted // 10,

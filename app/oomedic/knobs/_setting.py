@@ -98,8 +98,7 @@ def set_environment(tree: Tree, config: Config, test: NodeId, name: str, value: 
         if origin and (origin.stack or scope.reach(origin) or _is_given(survey, name)):
             site, others = origin, _rewrite_variable(survey, scope, patch, origin, new)
         else:
-            site, apply = plan_variable(survey, scope, name)
-            others = ()
+            site, apply, others = plan_variable(survey, scope, name)
             apply(patch, new)
         line = _original_line(tree, site.path, site.line)
         if new != old:
@@ -210,7 +209,7 @@ def _set(survey: Survey, spec: Spec, number: Number) -> tuple[list[Change], Surv
             path=edit.site.path,
             line=_original_line(tree, edit.site.path, edit.line),
             inserted=(edit, old) in inserted,
-            readers=() if edit.private else reader_ids(survey, edit.site),
+            readers=edit.reaches if edit.private else reader_ids(survey, edit.site),
         )
     if not edits:
         return [], survey

@@ -183,7 +183,7 @@ def test_the_allocator_setting(tmp_path, source, added):
     assert new == [line.format(*ALLOCATOR) for line in added]
 
 
-def test_a_variable_is_refused_for_a_server_that_others_share(tmp_path):
+def test_a_variable_for_a_server_that_others_share_names_them(tmp_path):
     source = """
         class TestServer(unittest.TestCase):
             @classmethod
@@ -192,8 +192,22 @@ def test_a_variable_is_refused_for_a_server_that_others_share(tmp_path):
             def test_a(self): ...
             def test_b(self): ...
     """
-    with pytest.raises(InputError, match=r"test_it.py:12: .* also serves .*test_b"):
-        set_environment(*at(repository(tmp_path, source), "TestServer::test_a"), *ALLOCATOR)
+    tree = repository(tmp_path, source)
+    change = set_environment(*at(tree, "TestServer::test_a"), *ALLOCATOR)
+    assert change.readers == ("tests/test_it.py::TestServer::test_b",)
+    assert changed_lines(tree)[-1].startswith("+    @mock.patch.dict(os.environ, ")
+
+
+def test_a_variable_is_refused_where_it_would_stay_for_tests_of_other_servers(tmp_path):
+    source = """
+        @pytest.fixture(scope="module")
+        def server():
+            serve(["vllm", "serve"])
+        def test_a(server): ...
+        def test_b(): ...
+    """
+    with pytest.raises(InputError, match=r"test_it.py:11: .* pass it to later tests"):
+        set_environment(*at(repository(tmp_path, source), "test_a"), *ALLOCATOR)
 
 
 STYLES = st.fixed_dictionaries(

@@ -9,7 +9,7 @@ from functools import partial
 from oomedic.knobs._edit import data_files
 from oomedic.knobs._edit.change import keyword
 from oomedic.knobs._edit.patch import Patch, quoted
-from oomedic.knobs._edit.scope import FEW_READERS, Reach, Scope
+from oomedic.knobs._edit.scope import FEW_READERS, MOST_READERS, Reach, Scope
 from oomedic.knobs._read.readers import readers
 from oomedic.knobs._read.setting import RefusedError
 from oomedic.knobs._read.signatures import defined_at
@@ -22,7 +22,6 @@ from oomedic.knobs._trace.values import Instance, Mapping, Sequence, Value, is_s
 Code = Callable[[Patch, Source], str]
 # What goes before and after an expression. New items take the place of `%s`.
 _Wrapping = tuple[str, str]
-_MOST_READERS = 64
 _Apply = Callable[[Patch, Code], None]
 
 
@@ -79,7 +78,7 @@ def plan_addition(survey: Survey, scope: Scope, target: Value, item: Item, at: S
         _guarded(scope, ways, 1),
         _through_helpers(survey, scope, target, [*inlets, *hops], item),
         _guarded(scope, ways, 4),
-        _plain(scope, ways, item, _MOST_READERS),
+        _plain(scope, ways, item, MOST_READERS),
     )
     if addition := next(found, None):
         return addition
@@ -90,7 +89,7 @@ def plan_addition(survey: Survey, scope: Scope, target: Value, item: Item, at: S
         raise RefusedError(
             site,
             f"a setting inserted here would also reach {reader.ids[0]}, and of those that it "
-            f"reaches one sets it too, or they are more than {_MOST_READERS}",
+            f"reaches one sets it too, or they are more than {MOST_READERS}",
         )
     raise RefusedError(site, f"nothing can be added to `{excerpt(site)}`")
 

@@ -28,6 +28,8 @@ class Edit:
     apply: Callable[[Patch, Any], None]
     # Whether it is kept from other tests, so that none reads it.
     private: bool = False
+    # Other tests that it reaches though they do not read its site.
+    reaches: tuple[str, ...] = ()
 
 
 def plan_change(survey: Survey, scope: Scope, setting: Setting) -> Edit:

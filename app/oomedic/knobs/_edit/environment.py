@@ -6,8 +6,8 @@ from functools import partial
 
 from oomedic.knobs._edit.addition import Addition, Item, plan_addition
 from oomedic.knobs._edit.patch import Patch, first_line, quoted
-from oomedic.knobs._edit.scope import Scope, heirs
-from oomedic.knobs._read.readers import has_other_cases, readers
+from oomedic.knobs._edit.scope import MOST_READERS, Scope, heirs
+from oomedic.knobs._read.readers import has_other_cases, reader_ids
 from oomedic.knobs._read.setting import RefusedError
 from oomedic.knobs._read.survey import Survey
 from oomedic.knobs._source import Site, Source, dotted, parameter_names
@@ -15,6 +15,7 @@ from oomedic.knobs._trace.containers import is_plain
 from oomedic.knobs._trace.fixtures import tests_in
 from oomedic.knobs._trace.frames import bindings
 from oomedic.knobs._trace.values import Mapping, Value
+from oomedic.records.nodeid import NodeId
 
 Apply = Callable[[Patch, str], None]
 # PyTorch deprecated the older name when it added this one.
@@ -22,17 +23,26 @@ _CONFIGURE = "_accelerator_setAllocatorSettings"
 _REPLACES_ENVIRONMENT = re.compile(r"(^|\.)(run|Popen|popen|call|check_call|check_output)$")
 
 
-def plan_variable(survey: Survey, scope: Scope, name: str) -> tuple[Site, Apply]:
+def plan_variable(survey: Survey, scope: Scope, name: str) -> tuple[Site, Apply, tuple[str, ...]]:
+    """Returns where it is set, what sets it, and the other tests whose engine gets it too."""
     starts = {site: given for each in survey.recordings for site, given in each.starts}
     plans: dict[Site, Apply] = {}
     roles = set()
+    others: tuple[str, ...] = ()
     for site, given in starts.items():
         if addition := _in_given(survey, scope, site, given, name):
             plans[addition.site] = _adding(addition.apply)
         elif site.stack:
             roles.add(site.stack[0].role)
             if site.stack[0].role != "test":
-                plans[site.stack[0].function] = _before_set_up(survey, scope, site, name)
+                is_own = site.stack[0].role == "function" and not scope.is_unittest
+                sharing = () if is_own else reader_ids(survey, site)
+                plans[site.stack[0].function] = (
+                    partial(_by_fixture, survey, name)
+                    if is_own
+                    else _before_set_up(survey, site, name, sharing)
+                )
+                others += sharing
     # What is set before a fixture lasts through the test.
     if not plans or ("test" in roles and "function" not in roles):
         plans[survey.subject.site] = partial(_in_body, survey, scope, name)
@@ -41,7 +51,7 @@ def plan_variable(survey: Survey, scope: Scope, name: str) -> tuple[Site, Apply]
         for each in plans.values():
             each(patch, value)
 
-    return next(iter(plans)), apply
+    return next(iter(plans)), apply, others
 
 
 def _in_given(survey: Survey, scope: Scope, call: Site, given: Value, name: str) -> Addition | None:
@@ -91,13 +101,11 @@ def _in_body(survey: Survey, scope: Scope, name: str, patch: Patch, value: str) 
     patch.begin(function, [f"if {guard}:", *(f"\t{line}" for line in lines)] if guard else lines)
 
 
-def _before_set_up(survey: Survey, scope: Scope, start: Site, name: str) -> Apply:
+def _before_set_up(survey: Survey, start: Site, name: str, sharing: tuple[str, ...]) -> Apply:
     """The engine starts before the test's body does."""
     root = start.stack[0]
-    if root.role == "function" and not scope.is_unittest:
-        return lambda patch, value: _by_fixture(survey, patch, name, value)
-    if reader := next(readers(survey, start), None):
-        raise RefusedError(start, f"the engine that starts here also serves {reader.ids[0]}")
+    if len(sharing) > MOST_READERS:
+        raise RefusedError(start, f"the engine that starts here serves over {MOST_READERS} tests")
     if root.role == "setup":
         source = root.function.source
         return lambda patch, value: patch.decorate(
@@ -114,15 +122,15 @@ def _before_set_up(survey: Survey, scope: Scope, start: Site, name: str) -> Appl
             [f"patcher = {made}", "patcher.start()", "request.addfinalizer(patcher.stop)"],
         )
 
-    if (
-        root.role != "class"
-        and len(list(tests_in(survey.subject.source, survey.subject.item.trace))) > 1
-    ):
+    served = {survey.test.base, *(each.partition("[")[0] for each in sharing)}
+    tests = tests_in(survey.subject.source, survey.subject.item.trace)
+    ids = {NodeId(survey.test.path, *each).base for each in tests}
+    if root.role != "class" and not ids <= served:
         raise RefusedError(start, f"the fixture's {root.role} scope would pass it to later tests")
     return apply
 
 
-def _by_fixture(survey: Survey, patch: Patch, name: str, value: str) -> None:
+def _by_fixture(survey: Survey, name: str, patch: Patch, value: str) -> None:
     source = survey.subject.site.source
     label = f"{name.lower()}_for_{survey.test.function.removeprefix('test_')}"
     body = [f"monkeypatch.setenv({quoted(name, source)}, {quoted(value, source)})"]

@@ -17,6 +17,8 @@ from oomedic.knobs._trace.values import Const, Value
 
 # Up to this many other cases get an addition too and are run, as when a person makes it.
 FEW_READERS = 8
+# Up to this many do where nothing keeps it from them, as with a class's server.
+MOST_READERS = 64
 _FEW_CASES = 32
 _MAX_COMPARED = 4096
 _SKIPS = re.compile("skip|xfail|gpu|require", re.IGNORECASE)
