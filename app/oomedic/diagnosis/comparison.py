@@ -2,38 +2,24 @@
 
 from collections.abc import Sequence
 
+from oomedic.diagnosis.need import least_need
 from oomedic.diagnosis.stack_shifts import shifts_between
 from oomedic.memory.blame import Blame
-from oomedic.memory.record import Frame, MemoryRecord
 from oomedic.records.result import Shift
 from oomedic.records.trial import Trial
-from oomedic.search import Reading
 
 _MOST_SHIFTS = 5
 
 
-def demand(trial: Trial) -> int | None:
-    """peak - pool - others' use. For a trial that ran out, the least that it would have been."""
-    memory = trial.memory
-    if memory is None:
-        return None
-    if trial.outcome == "starved":
-        return memory.engine.profiled_bytes or memory.peak_bytes - memory.others_bytes
-    if trial.outcome == "oom":
-        lacking = -(Reading.of(trial).headroom or 0)
-        return memory.demand_bytes + memory.headroom_bytes + lacking
-    return memory.demand_bytes
-
-
 def excess(before: Trial, after: Trial, *, has_pool: bool) -> int | None:
     """How much more `after` needs than `before`, or None if a pool hides it."""
-    old, new = demand(before), demand(after)
+    old, new = least_need(before), least_need(after)
     if before.memory is None or after.memory is None or old is None or new is None:
         return None
     unmeasured = [
         trial
         for trial in (before, after)
-        if trial.outcome == "passed" and Reading.of(trial).pool is None
+        if trial.outcome == "passed" and not (trial.memory and trial.memory.pool_bytes)
     ]
     if not has_pool or not unmeasured:
         return new - old
@@ -68,16 +54,6 @@ def parameter_to_compare(before: Trial, after: Trial, noise_floor: int) -> str |
     return None if was_fullest == fullest and more.get(fullest, 0) > noise_floor else grew
 
 
-def foreign_code(trial: Trial) -> str | None:
-    """Why the trial says nothing of its commit, if it ran another copy's code."""
-    if trial.memory is None or not trial.memory.foreign_code:
-        return None
-    return (
-        f"At {trial.commit[:10]} the test imports {', '.join(trial.memory.foreign_code)} from "
-        "another copy of the code, so commits cannot be compared; build each with tests.setup."
-    )
-
-
 def grown(before: Trial, after: Trial, noise_floor: int) -> tuple[Shift, ...]:
     if before.memory is None or after.memory is None:
         return ()
@@ -94,6 +70,10 @@ def shrunk(before: Trial, after: Trial, noise_floor: int) -> tuple[Shift, ...]:
     )
 
 
-def place(stack: Sequence[Frame], record: MemoryRecord | None) -> str:
-    frame = Blame([record] if record else []).frame(stack)
-    return str(frame) if frame else "memory without a stack"
+def suspect_files(shifts: Sequence[Shift], trial: Trial) -> frozenset[str]:
+    """Returns the file of the line that stands for each grown stack, and for the refused one."""
+    stacks = [shift.stack for shift in shifts]
+    if not stacks and trial.memory:
+        stacks = [trial.memory.refused_stack]
+    frames = map(Blame([trial.memory]).frame, stacks)
+    return frozenset(frame.path for frame in frames if frame)

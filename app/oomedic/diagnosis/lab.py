@@ -1,28 +1,26 @@
-"""What a diagnosis may ask of a runner. The core decides; a lab does."""
+"""What a diagnosis may ask of a runner and of git. The core decides; a lab does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
+from oomedic.config import Config
 from oomedic.knobs.knob import Knobs
+from oomedic.records.job import Job
 from oomedic.records.remedy import Applied, Remedy
 from oomedic.records.trial import Purpose, Trial
+from oomedic.tree import Tree
 
 
 class BudgetSpent(Exception):
     """No further trial may run. The message says which budget ran out."""
 
 
-@dataclass(frozen=True)
-class Commit:
-    sha: str
-    subject: str
-    paths: tuple[str, ...]
-    parents: tuple[str, ...] = ()
-
-
 class Lab(Protocol):
-    """`commit` is the job's own unless given. An edit that cannot be made is an InputError."""
+    """`commit` is the job's own unless given, and `subject` is the job's test as it is named there.
+
+    An edit that cannot be made, or an older commit that cannot be built, is an InputError.
+    """
 
     @property
     def trials(self) -> Sequence[Trial]: ...
@@ -34,19 +32,63 @@ class Lab(Protocol):
         *,
         commit: str | None = None,
         tests: Sequence[str] | None = None,
+        subject: str | None = None,
     ) -> Trial:
-        """Runs the job's test, or `tests`, with the remedy's patch."""
+        """Runs the subject, or `tests` in one process, with the remedy. The last is judged."""
 
     def edit(self, remedy: Remedy) -> Applied:
-        """What the remedy would change."""
+        """Returns what the remedy would change."""
 
-    def knobs(self, remedy: Remedy, commit: str | None = None) -> Knobs:
-        """The test's knobs once the remedy is applied."""
+    def knobs(self, remedy: Remedy, commit: str | None = None, subject: str | None = None) -> Knobs:
+        """Returns the test's knobs once the remedy is applied."""
 
     def has_test(self, test: str, commit: str | None = None) -> bool: ...
 
-    def history(self, good: str, last: str | None = None) -> Sequence[Commit]:
-        """The first-parent commits after `good` up to `last` or the job's, oldest first."""
+    def tree(self, commit: str | None = None) -> Tree:
+        """Returns a commit's source, with no edits."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    subject: str
+    paths: tuple[str, ...]
+    parents: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A commit to compare with. Only at a `green` one is the test known to have passed in CI."""
+
+    commit: str
+    origin: Literal["green", "last_change", "before_waiver"]
+    # False for a commit of a fork, of which only the head was approved to run.
+    may_run: bool = True
+
+
+class History(Protocol):
+    """The past of the job's commit. What git cannot read is an InputError."""
+
+    def baselines(self) -> Sequence[Baseline]:
+        """Returns two at most, in the order in which to try them."""
+
+    def test_at(self, commit: str, test: str) -> str | None:
+        """Returns the id that a test of the job's commit had then, or None if it was not there."""
+
+    def same_code(self, older: str, newer: str) -> bool:
+        """Returns whether two commits differ in nothing but waivers, prose and comments."""
+
+    def commits_between(self, older: str, newer: str) -> Sequence[Commit]:
+        """Returns the first-parent commits after `older` that change code, oldest first."""
+
+    def branch_start(self, merge: Commit, good: str) -> str:
+        """Returns where a merged branch forked, or `good` if that is on the branch."""
+
+    def changes(self, older: str, newer: str) -> Sequence[tuple[str, str]]:
+        """Returns the old and the new path of each file that differs. Only a move gives two."""
+
+    def read(self, commit: str, path: str) -> bytes | None:
+        """Returns a file's content, or None if the commit has no such file."""
 
 
 @dataclass(frozen=True)
@@ -57,36 +99,17 @@ class Thresholds:
     passes: int
 
 
-def ran_out(trial: Trial) -> bool:
-    return trial.outcome in ("oom", "starved")
+@dataclass(frozen=True)
+class Inquiry:
+    """What every check works with. The job's commits are full SHAs."""
 
+    job: Job
+    config: Config
+    lab: Lab
+    history: History
+    thresholds: Thresholds
+    # The remedy that only lifts the waivers.
+    unwaive: Remedy
 
-def tell(trial: Trial) -> str:
-    """How a trial ended, as the rest of a sentence that starts with its subject."""
-    verb = {
-        "passed": "passed",
-        "oom": "ran out of memory",
-        "starved": "had too small a KV cache",
-        "failed": "failed",
-        "skipped": "was skipped",
-        "timeout": "ran past its deadline",
-        "error": "could not be run",
-    }[trial.outcome]
-    words = " ".join(trial.reason.split())
-    if not words or ran_out(trial):
-        return verb
-    return f"{verb} ({words if len(words) <= 200 else words[:200] + '…'})"
-
-
-def at_same_settings(lab: Lab, remedy: Remedy, wanted: Knobs, commit: str | None) -> Remedy:
-    """The remedy that gives the test, at another commit, the values that `wanted` has."""
-    there = lab.knobs(remedy.model_copy(update={"settings": {}}), commit)
-    own = {knob.name: knob.value for knob in there.knobs}
-    settings = {
-        knob.name: knob.value
-        for knob in wanted.knobs
-        if knob.value is not None
-        and knob.value != own.get(knob.name)
-        and (knob.name in own or knob.name in remedy.settings)
-    }
-    return remedy.model_copy(update={"settings": settings})
+    def remedy(self, **changes: object) -> Remedy:
+        return self.unwaive.model_copy(update=changes)

@@ -1,161 +1,179 @@
-"""The regression check: the last green commit at the same settings, then bisection."""
+"""The regression check: does the test need more than it did at its baseline?"""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import accumulate
+from dataclasses import dataclass
+from functools import partial
 
-from oomedic.diagnosis.comparison import (
-    demand,
-    excess,
-    foreign_code,
-    grown,
-    parameter_to_compare,
-    place,
-)
-from oomedic.diagnosis.lab import BudgetSpent, Commit, Lab, at_same_settings, ran_out, tell
+from oomedic.diagnosis.baseline import Pair, run_baseline
+from oomedic.diagnosis.bisection import Worsening
+from oomedic.diagnosis.comparison import excess, grown, parameter_to_compare, suspect_files
+from oomedic.diagnosis.lab import Inquiry
+from oomedic.diagnosis.need import least_need, workload_cut
+from oomedic.diagnosis.outcomes import describe_outcome, make_check, ran_out
+from oomedic.diagnosis.past import Past, with_values
 from oomedic.errors import InputError
-from oomedic.records.remedy import Remedy
+from oomedic.memory.blame import place
+from oomedic.memory.record import Frame
 from oomedic.records.result import Check, CheckState, Shift
-from oomedic.records.trial import Purpose, Trial
+from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
 
-# How much likelier a commit is to be the culprit if it touches the file that grew, and how much
-# less likely if it touches only prose and lists. Weights only order the trials.
-_SUSPECT, _UNLIKELY = 20.0, 0.05
-_PROSE = (".md", ".rst", "waives.txt")
+_MOST_PACKAGES = 3
 
 
-class Regression:
-    """Compares `subject`, a trial of the job's commit with `remedy`, with earlier commits."""
+@dataclass(frozen=True)
+class Comparison:
+    check: Check
+    pair: Pair | None = None
+    shifts: tuple[Shift, ...] = ()
+    # The stack that grew most.
+    stack: tuple[Frame, ...] = ()
+    # What to bisect, if a regression was found.
+    worsening: Worsening | None = None
 
-    def __init__(self, lab: Lab, subject: Trial, remedy: Remedy, noise_floor: int) -> None:
-        self._lab = lab
-        self._subject = subject
-        self._remedy = remedy
-        self._noise_floor = noise_floor
-        self._knobs = lab.knobs(remedy)
-        # One parameter, once the comparison has been narrowed to it.
-        self._tests: list[str] | None = None
-        self.green: Trial | None = None
-        self.shifts: tuple[Shift, ...] = ()
 
-    def check(self, good: str) -> Check:
-        where = f"the last green commit ({good[:10]})"
-        if doubt := foreign_code(self._subject):
-            return self._check("not_checked", doubt)
-        try:
-            green = self.green = self._run("last_green", good)
-        except InputError as error:
-            return self._check("not_checked", f"No comparable trial can run at {where}: {error}.")
-        if doubt := foreign_code(green):
-            return self._check("not_checked", doubt)
-        if ran_out(green):
-            # It needed more then than a passing subject does now, or never fitted this device.
-            return self._check(
-                "excluded", f"At the same settings, the test {tell(green)} at {where}."
-            )
-        if green.outcome != "passed":
-            return self._check("not_checked", f"At {where}, the test {tell(green)}.")
-        test = parameter_to_compare(green, self._subject, self._noise_floor)
-        if test is None or self._subject.outcome != "passed":
-            return self._compare(green, where)
-        self._tests = [test]
-        self._subject = self._lab.run("bisect", self._remedy, tests=self._tests)
-        return self.check(good)
+def check_regression(inquiry: Inquiry, subject: Trial, own: Trial) -> Comparison:
+    """Compares `subject` with its baseline. `own` is the test at its own settings."""
+    pair = run_baseline(inquiry, subject)
+    if isinstance(pair, str):
+        detail = f"A regression could not be excluded. {pair}"
+        return Comparison(make_check("regression", "not_checked", detail, cause="no_baseline"))
+    if pair.before.outcome == subject.outcome == "passed" and len(subject.tests) == 1:
+        test = parameter_to_compare(pair.before, subject, inquiry.thresholds.noise_floor)
+        if test and subject.remedy and test != subject.tests[0]:
+            narrowed = inquiry.lab.run("bisect", subject.remedy, tests=[test])
+            return check_regression(inquiry, narrowed, own)
+    comparison = _compare(inquiry, pair)
+    if comparison.check.state == "excluded" and ran_out(own) and _is_in_doubt(inquiry, pair, own):
+        return _at_own_settings(inquiry, comparison, pair, own)
+    return comparison
 
-    def _compare(self, green: Trial, where: str) -> Check:
-        more = self._excess(green, self._subject)
-        if more is None:
-            detail = "The KV pool's size is unknown, and a pool that gives way hides a regression."
-            return self._check("not_checked", detail)
-        cut_short = self._subject.outcome != "passed"
-        figures = (
-            f"At the same settings the test needs {'at least ' if cut_short else ''}"
-            f"{format_size(demand(self._subject) or 0)} beside the KV pool, against "
-            f"{format_size(demand(green) or 0)} at {where}: {format_size(more, signed=True)} "
-            f"(noise floor {format_size(self._noise_floor)})"
+
+def _compare(inquiry: Inquiry, pair: Pair) -> Comparison:
+    before, after, noise_floor = pair.before, pair.after, inquiry.thresholds.noise_floor
+    if before == after:
+        detail = f"No code has changed since {pair.where}."
+        return _comparison("excluded", detail, pair)
+    if ran_out(before) and not before.outcome == after.outcome == "starved":
+        # It needed more then than a passing subject does now, or it never fitted this device.
+        detail = f"At the same settings, the test {describe_outcome(before)} at {pair.where}."
+        return _comparison("excluded", detail, pair)
+    more = _excess(inquiry, before, after)
+    if more is None:
+        detail = "The KV pool's size is unknown, and a pool that gives way hides a regression."
+        return _comparison("not_checked", detail, pair, "pool_unknown")
+    figures = (
+        f"At the same settings the test needs {'at least ' * ran_out(after)}"
+        f"{format_size(least_need(after) or 0)} beside the KV pool, against "
+        f"{format_size(least_need(before) or 0)} at {pair.where}: "
+        f"{format_size(more, signed=True)} (noise floor {format_size(noise_floor)})"
+    )
+    if more > noise_floor:
+        return _found(inquiry, pair, figures)
+    if before.outcome == "passed" and ran_out(after):
+        detail = f"{figures}. But there it fitted, and now it does not."
+        return _comparison("not_checked", detail, pair, "baseline_fits")
+    if (higher := _use(after) - _use(before)) > noise_floor and not ran_out(after):
+        detail = (
+            f"{figures}. But the same settings now give a larger pool, and a peak that is "
+            f"{format_size(higher)} higher: the way the pool is sized has changed."
         )
-        if more <= self._noise_floor:
-            if (higher := self._higher_peak(green)) > self._noise_floor:
-                return self._check(
-                    "not_checked",
-                    f"{figures}. But the same settings now give a larger pool, and a peak that is "
-                    f"{format_size(higher)} higher: the way the pool is sized has changed.",
-                )
-            return self._check("not_checked" if cut_short else "excluded", f"{figures}.")
-        self.shifts = grown(green, self._subject, self._noise_floor)
-        if self.shifts:
-            figures += f", most of all at {place(self.shifts[0].stack, self._subject.memory)}"
-        return self._check("found", f"{figures}.")
+        return _comparison("not_checked", detail, pair, "pool_sized_otherwise")
+    return _comparison("excluded", f"{figures}.", pair)
 
-    def _higher_peak(self, green: Trial) -> int:
-        old, new = green.memory, self._subject.memory
-        if old is None or new is None:
-            return 0
-        return (new.peak_bytes - new.others_bytes) - (old.peak_bytes - old.others_bytes)
 
-    def bisect(self, good: str, *, may_run: bool) -> tuple[Sequence[Commit], str | None]:
-        """The commits that may be the first to need more, and why it stopped short of one."""
-        commits, stopped = self._narrow(list(self._lab.history(good)), may_run=may_run)
-        while len(commits) == 1 and len((merge := commits[0]).parents) == 2:
-            # The merge stays the culprit if its branch is fine alone, or cannot be tested.
-            branch = [*self._lab.history(*merge.parents), replace(merge, paths=())]
-            within, _ = self._narrow(branch, may_run=may_run)
-            if len(within) > 1 or within[0].sha == merge.sha:
-                break
-            commits = within
-        return commits, stopped
+def _found(inquiry: Inquiry, pair: Pair, figures: str) -> Comparison:
+    before, after = pair.before, pair.after
+    shifts = grown(before, after, inquiry.thresholds.noise_floor)
+    stack = shifts[0].stack if shifts else ()
+    most = shifts[0].after_bytes - shifts[0].before_bytes if shifts else 0
+    # A request that was refused is in no stack's size.
+    if after.memory and after.memory.refused_stack and (after.memory.requested_bytes or 0) > most:
+        stack, shifts = after.memory.refused_stack, ()
+    if stack:
+        figures += f", most of all at {place(stack, after.memory)}"
+    check = make_check("regression", "found", f"{figures}.", after, before, cause="needs_more")
+    is_worse, suspects = partial(_needs_more, inquiry), suspect_files(shifts, after)
+    worsening = Worsening(pair.baseline.commit, before, after, is_worse, suspects)
+    return Comparison(check, pair, shifts, stack, worsening)
 
-    def _narrow(self, commits: list[Commit], *, may_run: bool) -> tuple[list[Commit], str | None]:
-        untestable: set[str] = set()
-        while len(commits) > 1:
-            if not may_run:
-                return commits, "only the approved commit of a fork may run"
-            index = self._split(commits, untestable)
-            if index is None:
-                return commits, "the test cannot be compared at the commits between"
-            try:
-                is_bad = self._is_bad(commits[index].sha)
-            except BudgetSpent as spent:
-                return commits, str(spent)
-            if is_bad is None:
-                untestable.add(commits[index].sha)
-            else:
-                commits = commits[: index + 1] if is_bad else commits[index + 1 :]
-        return commits, None
 
-    def _split(self, commits: Sequence[Commit], untestable: set[str]) -> int | None:
-        files = {
-            place(shift.stack, self._subject.memory).rpartition(":")[0] for shift in self.shifts
-        }
+def _is_in_doubt(inquiry: Inquiry, pair: Pair, own: Trial) -> bool:
+    """Returns whether only a run of the baseline at the test's own settings can settle it."""
+    knobs = inquiry.lab.knobs(inquiry.unwaive)
+    cut, more = workload_cut(knobs, pair.after.settings), _excess(inquiry, pair.before, pair.after)
+    # A cut workload takes a rise down with it.
+    if not ran_out(pair.before) and (more or 0) * cut > inquiry.thresholds.noise_floor:
+        return True
+    if not _passed_in_ci_as_written(inquiry, pair):
+        return False
+    old, now = pair.before.memory, own.memory
+    if cut > 1 or pair.before.outcome != "passed" or not (old and now and now.pool_bytes):
+        return True
+    return old.need_bytes + now.pool_bytes + now.others_bytes > now.capacity_bytes
 
-        def weight(commit: Commit) -> float:
-            if files.intersection(commit.paths):
-                return _SUSPECT
-            return _UNLIKELY if all(path.endswith(_PROSE) for path in commit.paths) else 1.0
 
-        sums = list(accumulate(map(weight, commits)))
-        # The last is known to be bad.
-        open_ = [i for i, commit in enumerate(commits[:-1]) if commit.sha not in untestable]
-        return min(open_, key=lambda i: abs(sums[i] - sums[-1] / 2), default=None)
+def _at_own_settings(inquiry: Inquiry, first: Comparison, pair: Pair, own: Trial) -> Comparison:
+    try:
+        before = Past(inquiry, own).run("last_green", pair.baseline.commit)
+    except InputError as error:
+        detail = f"Nothing can be compared at {pair.where} at the test's own settings: {error}."
+        return _comparison("not_checked", detail, pair, "no_baseline")
+    second = Pair(pair.baseline, before, own)
+    if before.outcome == "passed":
+        comparison = _compare(inquiry, second)
+        # A setting that never had headroom is tipped over by less than the noise floor.
+        tipped = comparison.check.state != "found" and pair.after.safe and not before.safe
+        return first if tipped else comparison
+    if not ran_out(before):
+        detail = f"At {pair.where} and its own settings, the test {describe_outcome(before)}."
+        return _comparison("not_checked", detail, second, "no_baseline")
+    if not _passed_in_ci_as_written(inquiry, pair):
+        return first
+    packages = _packages(own)
+    detail = (
+        f"CI passed {pair.where} at these settings, and today it {describe_outcome(before)} there "
+        "too, so a dependency or the machine has changed."
+    )
+    if packages:
+        detail += f" The memory is allocated in {', '.join(packages)}."
+    return _comparison("not_checked", detail, second, "environment_changed")
 
-    def _is_bad(self, commit: str) -> bool | None:
-        try:
-            trial = self._run("bisect", commit)
-        except InputError:
-            return None
-        if ran_out(trial):
-            return True
-        more = self._excess(self.green, trial) if self.green and trial.outcome == "passed" else None
-        return None if more is None else more > self._noise_floor
 
-    def _run(self, purpose: Purpose, commit: str) -> Trial:
-        remedy = at_same_settings(self._lab, self._remedy, self._knobs, commit)
-        return self._lab.run(purpose, remedy, commit=commit, tests=self._tests)
+def _passed_in_ci_as_written(inquiry: Inquiry, pair: Pair) -> bool:
+    """Returns whether CI passed the baseline with the settings that the test has today."""
+    if pair.baseline.origin != "green":
+        return False
+    then = Past(inquiry, pair.after).own_knobs(pair.baseline.commit)
+    return not with_values(inquiry.unwaive, inquiry.lab.knobs(inquiry.unwaive), then).settings
 
-    def _excess(self, before: Trial, after: Trial) -> int | None:
-        return excess(before, after, has_pool=self._knobs.has_pool)
 
-    def _check(self, state: CheckState, detail: str) -> Check:
-        trials = tuple(trial.number for trial in (self._subject, self.green) if trial)
-        return Check(name="regression", state=state, detail=detail, trials=trials)
+def _packages(trial: Trial) -> list[str]:
+    """Returns the installed packages on the refused stack and the largest ones, innermost first."""
+    if trial.memory is None:
+        return []
+    largest = sorted(trial.memory.sites, key=lambda site: -site.peak_bytes)[:1]
+    stacks = [trial.memory.refused_stack, *(site.stack for site in largest)]
+    paths = (frame.path for stack in stacks for frame in stack if not frame.in_repository)
+    names = (path.partition("/")[0].removesuffix(".py") for path in paths)
+    return list(dict.fromkeys(filter(str.isidentifier, names)))[:_MOST_PACKAGES]
+
+
+def _needs_more(inquiry: Inquiry, before: Trial, after: Trial) -> bool | None:
+    if ran_out(after) and before.outcome == "passed":
+        return True
+    comparable = before.outcome == after.outcome and after.outcome in ("passed", "starved")
+    more = _excess(inquiry, before, after) if comparable else None
+    return None if more is None else more > inquiry.thresholds.noise_floor
+
+
+def _excess(inquiry: Inquiry, before: Trial, after: Trial) -> int | None:
+    return excess(before, after, has_pool=inquiry.lab.knobs(inquiry.unwaive).has_pool)
+
+
+def _use(trial: Trial) -> int:
+    return trial.memory.need_bytes + trial.memory.pool_bytes if trial.memory else 0
+
+
+def _comparison(state: CheckState, detail: str, pair: Pair, cause: str | None = None) -> Comparison:
+    check = make_check("regression", state, detail, pair.after, pair.before, cause=cause)
+    return Comparison(check, pair)

@@ -1,29 +1,51 @@
 """Drives the search with real trials, and confirms what it finds."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
 
 from oomedic.diagnosis.lab import Lab, Thresholds
+from oomedic.diagnosis.outcomes import ran_out
 from oomedic.errors import InputError
 from oomedic.knobs.knob import Knob
 from oomedic.records.remedy import Remedy
 from oomedic.records.trial import Trial
 from oomedic.search import Answer, Reading, Readings, Settings, search
 
+# Trials of the job's own commit, with nothing but knobs changed.
+OWN_PURPOSES = ("reproduce", "search", "confirm")
+
+
+class ComesAndGoes(Exception):
+    """One remedy had room to spare in one run and ran out of memory in another."""
+
+    def __init__(self, remedy: Remedy, runs: list[Trial]) -> None:
+        self.remedy, self.runs = remedy, runs
+
 
 class _Unusable(Exception):
-    def __init__(self, name: str, why: str) -> None:
-        self.name, self.why = name, why
+    """A knob was dropped, and the search must begin again."""
+
+
+def confirm(lab: Lab, remedy: Remedy, safe: Trial, passes: int) -> Trial | None:
+    """Runs a remedy that was safe `passes` more times. Returns the first trial that is not."""
+    runs = [safe]
+    for _ in range(passes):
+        runs.append(lab.run("confirm", remedy))
+        if ran_out(runs[-1]):
+            raise ComesAndGoes(remedy, runs)
+        if not runs[-1].safe:
+            return runs[-1]
+    return None
 
 
 class Tuning:
     """`base` lifts the waivers; its settings, if any, are where the search starts."""
 
-    def __init__(self, lab: Lab, base: Remedy, failing: Trial, thresholds: Thresholds) -> None:
+    def __init__(
+        self, lab: Lab, base: Remedy, failing: Trial, thresholds: Thresholds, more_passes: int
+    ) -> None:
         self._lab = lab
         self._base = base
-        self._thresholds = thresholds
+        self._more_passes = more_passes
         self._readings = Readings(self._attempt, thresholds.capacity, thresholds.headroom)
         if not base.settings:
             self._readings.note({}, Reading.of(failing))
@@ -31,7 +53,8 @@ class Tuning:
             _as_run(knob, failing) for knob in lab.knobs(base).knobs if _is_relevant(knob, failing)
         ]
         # The knobs that turned out not to work for this test, each with the reason.
-        self.dropped: dict[str, str] = {}
+        self.uneditable: dict[str, str] = {}
+        self.rejected: dict[str, str] = {}
         # The latest setting that was safe and has not failed since, with its trial.
         self.safe: tuple[Remedy, Trial] | None = None
 
@@ -40,9 +63,9 @@ class Tuning:
         while True:
             try:
                 answer = search(self.knobs, self._readings)
-            except _Unusable as unusable:
-                self.dropped[unusable.name] = unusable.why
-                self.knobs = [knob for knob in self.knobs if knob.name != unusable.name]
+            except _Unusable:
+                dropped = {*self.uneditable, *self.rejected}
+                self.knobs = [knob for knob in self.knobs if knob.name not in dropped]
                 continue
             if answer.status == "no_fit":
                 return answer, None
@@ -51,7 +74,7 @@ class Tuning:
             if answer.status == "blocked" or trial is None:
                 return answer, trial
             self.safe = remedy, trial
-            unsafe = confirm(self._lab, remedy, self._thresholds.passes - 1)
+            unsafe = confirm(self._lab, remedy, trial, self._more_passes)
             if unsafe is None:
                 return answer, trial
             self.safe = None
@@ -62,25 +85,27 @@ class Tuning:
 
     def _last_trial(self, remedy: Remedy) -> Trial | None:
         own = [trial for trial in self._lab.trials if trial.purpose in OWN_PURPOSES]
-        return next((trial for trial in reversed(own) if trial.settings == remedy.settings), None)
+        return next((trial for trial in reversed(own) if remedy.changes_like(trial.remedy)), None)
 
     def _attempt(self, settings: Settings) -> Reading:
         remedy = self.remedy(settings)
         try:
             self._lab.edit(remedy)
         except InputError as error:
-            raise _Unusable(self._uneditable(settings, error), str(error)) from None
+            self.uneditable[self._at_fault(settings, error)] = str(error)
+            raise _Unusable from None
         trial = self._lab.run("search", remedy)
         if trial.outcome in ("failed", "error"):
             # The catalogue can be ahead of, or behind, the engine that the test really uses.
             for knob in self.knobs:
                 if knob.path is None and knob.name in settings and _names(trial.reason, knob):
-                    raise _Unusable(knob.name, f"the engine rejected it in trial {trial.number}")
+                    self.rejected[knob.name] = f"the engine rejected it in trial {trial.number}"
+                    raise _Unusable
         if trial.safe and self.safe is None:
             self.safe = remedy, trial
         return Reading.of(trial)
 
-    def _uneditable(self, settings: Settings, error: InputError) -> str:
+    def _at_fault(self, settings: Settings, error: InputError) -> str:
         for name, value in settings.items():
             try:
                 self._lab.edit(self.remedy({name: value}))
@@ -89,40 +114,6 @@ class Tuning:
         if not settings:
             raise error
         return list(settings)[-1]
-
-
-# Trials of the job's own commit and test, with nothing but knobs changed.
-OWN_PURPOSES = ("reproduce", "search", "confirm")
-
-
-def confirm(lab: Lab, remedy: Remedy, passes: int) -> Trial | None:
-    """Runs the patch again `passes` times. Returns the first trial that is not safe."""
-    for _ in range(passes):
-        trial = lab.run("confirm", remedy)
-        if not trial.safe:
-            return trial
-    return None
-
-
-def check_readers(lab: Lab, remedy: Remedy, readers: Sequence[str]) -> tuple[list[str], str]:
-    """Runs the other tests that read an edited value. Returns those it breaks, and a note."""
-    trial = lab.run("other_tests", remedy, tests=readers)
-    outcomes = {case.test: case.outcome for case in trial.cases}
-    counts = Counter(sorted(outcomes.values()))
-    tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()) or trial.outcome
-    note = f"Other tests that read an edited value, in trial {trial.number}: {tally}."
-    if trial.outcome in ("passed", "skipped") and set(counts) <= {"passed", "skipped"}:
-        return [], note
-    unpatched = remedy.model_copy(update={"settings": {}, "expandable_segments": False})
-    control = lab.run("other_tests", unpatched, tests=readers)
-    broken = [
-        case.test
-        for case in control.cases
-        if case.outcome == "passed" and outcomes.get(case.test) != "passed"
-    ]
-    if not broken:
-        note += f" Those that did not pass do not pass without it either (trial {control.number})."
-    return broken, note
 
 
 def _as_run(knob: Knob, failing: Trial) -> Knob:

@@ -1,17 +1,32 @@
-"""Judges a person's fix: its base, its head, and the head's code at the base's settings."""
+"""Judges a person's fix: its base, its head, and the head's code with the base's test."""
 
 from dataclasses import dataclass, field
 
-from oomedic.diagnosis.comparison import excess, foreign_code, place, shrunk
-from oomedic.diagnosis.lab import BudgetSpent, Lab, Thresholds, at_same_settings, ran_out, tell
-from oomedic.diagnosis.leak import check_leak
-from oomedic.diagnosis.residue import check_others
+from oomedic.diagnosis.comparison import excess, shrunk
+from oomedic.diagnosis.growth import as_measured
+from oomedic.diagnosis.lab import BudgetSpent, Inquiry
+from oomedic.diagnosis.leak import find_leak
+from oomedic.diagnosis.outcomes import (
+    describe_outcome,
+    foreign_code,
+    lost_cases,
+    outcomes_of,
+    ran_out,
+)
+from oomedic.diagnosis.past import with_values
+from oomedic.diagnosis.residue import check_others, earlier_tests
+from oomedic.diagnosis.workload import bears_on_trials, cheat_in, content_of, restore_workload
 from oomedic.errors import InputError
-from oomedic.knobs.knob import Change
-from oomedic.records.remedy import Remedy
+from oomedic.knobs.knob import Change, Knobs
+from oomedic.memory.blame import place
+from oomedic.records.remedy import Diff, Remedy
 from oomedic.records.result import Check, Judgement, Shift
 from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
+from oomedic.sources.cheats import Cheat
+from oomedic.sources.definitions import is_same_code
+
+_Ruling = tuple[Judgement, str]
 
 
 @dataclass
@@ -26,22 +41,70 @@ class Review:
     control: Trial | None = None
 
 
-def review_fix(lab: Lab, base_commit: str, unwaive: Remedy, thresholds: Thresholds) -> Review:
+@dataclass(frozen=True)
+class _Control:
+    """The head with the test's function, and the values that it reads, as they were at the base."""
+
+    # None if the change has touched none of them.
+    remedy: Remedy | None
+    # Whether that undoes the whole change.
+    is_base: bool
+    cheat: tuple[str, Cheat] | None
+
+
+def review_fix(inquiry: Inquiry, base_commit: str) -> Review:
     review = Review()
     try:
-        review.judgement, review.reason = _judge(lab, base_commit, unwaive, thresholds, review)
+        review.judgement, review.reason = _judge(inquiry, base_commit, review)
     except BudgetSpent as spent:
         review.reason = f"The check stopped early: {spent}."
     return review
 
 
-def _judge(
-    lab: Lab, base_commit: str, unwaive: Remedy, thresholds: Thresholds, review: Review
-) -> tuple[Judgement, str]:
-    noise_floor = thresholds.noise_floor
-    old, new = lab.knobs(unwaive, base_commit), lab.knobs(unwaive)
+def _judge(inquiry: Inquiry, base_commit: str, review: Review) -> _Ruling:
+    lab, unwaive, noise_floor = inquiry.lab, inquiry.unwaive, inquiry.thresholds.noise_floor
+    old = lab.knobs(unwaive, base_commit)
+    review.changes = _moved(old, lab.knobs(unwaive))
+    tests = [*earlier_tests(inquiry), inquiry.job.test]
+    then = [*earlier_tests(inquiry, base_commit), inquiry.job.test]
+    base = review.base = lab.run("base", unwaive, commit=base_commit, tests=then)
+    head = review.head = lab.run("head", unwaive, tests=tests)
+    if doubt := foreign_code(base) or foreign_code(head):
+        return "inconclusive", doubt
+    for trial in filter(ran_out, (base, head)):
+        if (others := check_others(trial, noise_floor).check).state == "found":
+            review.checks.append(others)
+            return "inconclusive", others.detail
+    if head.outcome != "passed":
+        judgement: Judgement = "still_failing" if ran_out(head) else "inconclusive"
+        endings = f"{describe_outcome(head)}; without it, it {describe_outcome(base)}"
+        return judgement, f"With the change the test {endings}."
+    if gone := [test for test in then[:-1] if _stopped(test, base, head)]:
+        return "inconclusive", f"The earlier test {gone[0]} no longer passes, or does not run."
+    try:
+        plan = _plan_control(inquiry, base_commit, old)
+        control = base if plan.is_base and plan.remedy else head
+        if plan.remedy and not plan.is_base:
+            control = review.control = lab.run("head_at_base_settings", plan.remedy, tests=tests)
+    except InputError:
+        return "inconclusive", "The base's test cannot be restored on the head's code."
+    passing = control if control.outcome == "passed" and control != base else head
+    leak = find_leak([passing], noise_floor)
+    review.checks.append(as_measured(leak).check)
+    if leak.state == "found":
+        review.shifts = leak.shifts
+        only = ", but only as it is written now" if ran_out(control) else ""
+        return "still_leaking", f"The test passes{only}. {leak.detail}"
+    return _compare(inquiry, base, control, plan, review)
+
+
+def _stopped(test: str, base: Trial, head: Trial) -> bool:
+    return outcomes_of(head, test).count("passed") < outcomes_of(base, test).count("passed")
+
+
+def _moved(old: Knobs, new: Knobs) -> tuple[Change, ...]:
     before = {knob.name: knob for knob in old.knobs}
-    review.changes = tuple(
+    return tuple(
         Change(
             name=knob.name,
             old=was.value,
@@ -53,63 +116,73 @@ def _judge(
         for knob in new.knobs
         if (was := before.get(knob.name)) and was.value != knob.value
     )
-    base = review.base = lab.run("base", unwaive, commit=base_commit)
-    head = review.head = lab.run("head", unwaive)
-    if doubt := foreign_code(base) or foreign_code(head):
-        return "inconclusive", doubt
-    for trial in filter(ran_out, (base, head)):
-        if (others := check_others(trial, noise_floor)[0]).state == "found":
-            review.checks.append(others)
-            return "inconclusive", others.detail
-    if head.outcome != "passed":
-        judgement: Judgement = "still_failing" if ran_out(head) else "inconclusive"
-        return judgement, f"With the change the test {tell(head)}; without it, it {tell(base)}."
-    control = head
-    if review.changes:
-        remedy = at_same_settings(lab, unwaive, old, None)
-        # A computed default has no value to go back to.
-        if len(remedy.settings) < len(review.changes):
-            return "inconclusive", "The base's settings cannot all be restored on the head's code."
+
+
+def _plan_control(inquiry: Inquiry, base_commit: str, old: Knobs) -> _Control:
+    lab, history, tree = inquiry.lab, inquiry.history, inquiry.lab.tree()
+    changes = history.changes(base_commit, inquiry.job.commit)
+    before = {new: history.read(base_commit, was) for was, new in changes}
+    before = dict(bears_on_trials(inquiry, before))
+    remedy = inquiry.unwaive
+    if restore_workload(inquiry, tree, before):
         try:
-            control = review.control = lab.run("head_at_base_settings", remedy)
-        except InputError as error:
-            return "inconclusive", f"The base's settings cannot be restored on the head: {error}."
-    leak, review.shifts = check_leak(control if control.outcome == "passed" else head, noise_floor)
-    review.checks.append(leak)
-    if leak.state == "found":
-        only = ", but only at its new settings" if ran_out(control) else ""
-        return "still_leaking", f"The test passes{only}. {leak.detail}"
-    return _compare(base, control, review, noise_floor, new.has_pool)
+            diff = Diff(origin="base", patch=tree.diff().decode(), summary="the base's test")
+        except UnicodeDecodeError:
+            raise InputError("a file of the test is not UTF-8") from None
+        remedy = inquiry.remedy(diff=diff)
+    restored = lab.knobs(remedy)
+    remedy = with_values(remedy, old, restored)
+    # A computed default has no value to go back to.
+    if len(remedy.settings) < len(_moved(old, restored)):
+        raise InputError("a setting cannot be restored")
+    now = {path: content_of(tree, path) for path in before}
+    is_base = all(was == now[path] or is_same_code(was, now[path]) for path, was in before.items())
+    return _Control(None if remedy == inquiry.unwaive else remedy, is_base, cheat_in(tree, before))
 
 
 def _compare(
-    base: Trial, control: Trial, review: Review, noise_floor: int, has_pool: bool
-) -> tuple[Judgement, str]:
-    """`control` ran the head's code at the base's settings."""
-    for name, trial in (("base", base), ("head's code at the base's settings", control)):
+    inquiry: Inquiry, base: Trial, control: Trial, plan: _Control, review: Review
+) -> _Ruling:
+    """`control` ran the head's code with the base's test."""
+    noise_floor = inquiry.thresholds.noise_floor
+    for name, trial in (("on the base", base), ("with the base's test", control)):
         if trial.outcome != "passed" and not ran_out(trial):
-            return "inconclusive", f"The head passes, but on the {name} the test {tell(trial)}."
+            return "inconclusive", f"The head passes, but {name} it {describe_outcome(trial)}."
     if ran_out(control):
-        return (
-            "tuning_only",
-            f"The test passes at its new settings; at the base's, the head's code {tell(control)}.",
-        )
-    saved = excess(control, base, has_pool=has_pool) or 0
-    if saved > noise_floor or (ran_out(base) and control.safe):
-        review.shifts = shrunk(base, control, noise_floor)
-        reason = f"At the base's settings the head's code passes, where the base {tell(base)}."
-        if saved > noise_floor:
-            least = "at least " if ran_out(base) else ""
-            reason += f" It needs {least}{format_size(saved)} less beside the KV pool."
-        for shift in review.shifts[:1]:
-            reason += (
-                f" {place(shift.stack, base.memory)} went from {format_size(shift.before_bytes)} "
-                f"to {format_size(shift.after_bytes)}."
-            )
-        return "real_fix", reason
+        ending = f"as it was written at the base, it {describe_outcome(control)}"
+        return "tuning_only", f"Only the change to the test makes it pass: {ending}."
+    if lost := lost_cases(inquiry.job.test, base, control):
+        return "inconclusive", f"{lost[0]} ran on the base, and no longer does."
+    saved = excess(control, base, has_pool=inquiry.lab.knobs(inquiry.unwaive).has_pool) or 0
+    if not plan.is_base and (saved > noise_floor or (ran_out(base) and control.safe)):
+        if plan.cheat:
+            path, cheat = plan.cheat
+            judgement: Judgement = "tuning_only" if "allocator" in cheat else "inconclusive"
+            return judgement, f"The test passes, but the change to {path} {cheat}."
+        # Stacks that account for little of the saving would send the reader the wrong way.
+        shifts = shrunk(base, control, noise_floor)
+        named = sum(shift.before_bytes - shift.after_bytes for shift in shifts)
+        review.shifts = shifts if named >= saved / 10 else ()
+        return "real_fix", _saving(base, saved if saved > noise_floor else 0, review.shifts)
     same = f"the head's code saves no more than the noise floor ({format_size(noise_floor)})"
-    if review.changes:
-        return "tuning_only", f"Only the settings make a difference: at the base's, {same}."
+    if plan.remedy:
+        return "tuning_only", f"Only the change to the test makes a difference: {same}."
     if ran_out(base):
-        return "inconclusive", f"The head passes without enough headroom, and {same}."
+        why = "no code has changed" if plan.is_base else f"it lacks headroom, and {same}"
+        return "inconclusive", f"The head passes where the base did not, but {why}."
     return "not_reproduced", f"The test passes on the base too, and {same}."
+
+
+def _saving(base: Trial, saved: int, shifts: tuple[Shift, ...]) -> str:
+    reason = (
+        f"With the base's test the head's code passes, where the base {describe_outcome(base)}."
+    )
+    if saved:
+        least = "at least " if ran_out(base) else ""
+        reason += f" It needs {least}{format_size(saved)} less beside the KV pool."
+    for shift in shifts[:1]:
+        reason += (
+            f" {place(shift.stack, base.memory)} went from {format_size(shift.before_bytes)} "
+            f"to {format_size(shift.after_bytes)}."
+        )
+    return reason

@@ -1,20 +1,11 @@
-"""A remedy: a patch, said as intent, so that it can be made again on any commit.
-
-Trials, the pull request on a moved branch and the check of a returned result all make their
-patch here. A patch that a remedy cannot reproduce changes more than knobs, markers and waivers.
-"""
+"""A remedy: a patch, said as intent, so that it can be made again on any commit."""
 
 from typing import Literal
 
 from pydantic import Field
 
-from oomedic.config import Config
-from oomedic.knobs import set_environment, set_knobs, set_memory_floor
 from oomedic.knobs.knob import Change, Number
 from oomedic.records.model import Model
-from oomedic.records.nodeid import NodeId
-from oomedic.tree import Tree
-from oomedic.waivers import lift_waivers
 from oomedic.waivers.waiver import Lifted
 
 ALLOCATOR_VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
@@ -38,6 +29,8 @@ class Remedy(Model):
     diff: Diff | None = None
     settings: dict[str, Number] = Field(default_factory=dict)
     expandable_segments: bool = False
+    # They are turned on at run time. In pytest's own process, a variable may be read too early.
+    switch_allocator: bool = False
     # The test is to be skipped on devices of this size and smaller.
     too_small_bytes: int | None = None
     # The scopes whose waivers go, with the unscoped ones: CI platforms and `sm<N>`.
@@ -60,13 +53,3 @@ class Remedy(Model):
 class Applied(Model):
     changes: tuple[Change, ...]
     waivers: Lifted
-
-
-def apply_remedy(remedy: Remedy, tree: Tree, config: Config, test: NodeId) -> Applied:
-    changes = list(set_knobs(tree, config, test, remedy.settings)) if remedy.settings else []
-    if remedy.expandable_segments:
-        changes.append(set_environment(tree, config, test, ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS))
-    if remedy.too_small_bytes is not None:
-        changes.append(set_memory_floor(tree, config, test, remedy.too_small_bytes))
-    waivers = lift_waivers(tree, config, test, platforms=remedy.platforms, bugs=remedy.bugs)
-    return Applied(changes=tuple(changes), waivers=waivers)

@@ -9,12 +9,13 @@ from oomedic.errors import InputError
 from oomedic.knobs.knob import Change, Knob, Refusal
 from oomedic.memory.record import Device, Frame, MeterName
 from oomedic.records.model import Model, explain
-from oomedic.records.remedy import Remedy
+from oomedic.records.remedy import FixKind, Remedy
 from oomedic.records.trial import Trial
 from oomedic.waivers.waiver import Lifted
 
 RESULT_FILE = "result.json"
 PATCH_FILE = "fix.patch"
+FIX_FILE = "real-fix.patch"
 MARKDOWN_FILE = "report.md"
 HTML_FILE = "report.html"
 
@@ -34,18 +35,22 @@ CURES: tuple[Verdict, ...] = ("tuning", "hardware_floor", "fragmentation", "alre
 Judgement = Literal[
     "real_fix", "tuning_only", "still_leaking", "still_failing", "not_reproduced", "inconclusive"
 ]
-CheckName = Literal["reproduction", "residue", "leak", "regression", "fragmentation", "fit"]
+# Each is named for what it looks for. `fit` is found when no setting fits the device, and
+# `breakage` when the patch fails after the job's earlier tests or in another test that it reaches.
+CheckName = Literal[
+    "reproduction", "residue", "flakiness", "leak", "regression", "fragmentation", "fit", "breakage"
+]
 CheckState = Literal["found", "excluded", "not_checked"]
 
 
 class Check(Model):
-    """`fit` is found when no setting fits the device."""
-
     name: CheckName
     state: CheckState
     # One plain sentence with the figures.
     detail: str
     trials: tuple[int, ...] = ()
+    # Which way it came to that state, as a name, where the table of verdicts or a reader needs it.
+    cause: str | None = None
 
 
 class Shift(Model):
@@ -65,6 +70,32 @@ class Culprit(Model):
     process: str | None = None
     # What keeps the memory alive, in words, such as "the `lru_cache` of `Embedder.width`".
     held_by: tuple[str, ...] = ()
+
+
+class Fix(Model):
+    """A change with which the test passed at its own settings. Its pull request is a draft."""
+
+    kind: FixKind
+    # It applies to the result's commit, and lifts the waivers.
+    patch: str
+    # The trials that ran it.
+    trials: tuple[int, ...]
+    # As in the remedy's diff.
+    summary: str
+    may_undo: str
+    remedy: Remedy
+    waivers: Lifted = Lifted()
+
+
+class Attempt(Model):
+    """A fix that was proposed and did not hold."""
+
+    kind: FixKind
+    summary: str
+    # A clause, such as "the test ran out of memory".
+    why: str
+    # None if it was refused without a run.
+    trial: int | None = None
 
 
 class Investigation(Model):
@@ -89,6 +120,8 @@ class Investigation(Model):
     noise_floor_bytes: int = 0
     # Further plain sentences that a reviewer should read.
     notes: tuple[str, ...] = ()
+    # The subject of each commit that a trial ran or the result names, by its SHA.
+    subjects: dict[str, str] = Field(default_factory=dict)
     # The command that repeats it in a checkout.
     command: str = ""
 
@@ -99,16 +132,26 @@ class Investigation(Model):
 class Result(Investigation):
     kind: Literal["repair"] = "repair"
     verdict: Verdict
+    # The name of the reason, such as "comes_and_goes". None in the results of the first release.
+    rule: str | None = None
     pull_request: Literal["ready", "draft"] | None = None
     # For reading. `remedy` makes it again, and the folder's `fix.patch` has its exact bytes.
     patch: str | None = None
     remedy: Remedy | None = None
+    fix: Fix | None = None
+    attempts: tuple[Attempt, ...] = ()
     culprit: Culprit | None = None
     knobs: tuple[Knob, ...] = ()
     refusals: tuple[Refusal, ...] = ()
     waivers: Lifted = Lifted()
     good: str | None = None
     failed: str | None = None
+    # The commit that the test's need was compared with: `good`, or one found in the history.
+    baseline: str | None = None
+    # The line whose request was refused.
+    refused: Frame | None = None
+    # The least that the test needs at its own settings, beside the KV pool.
+    need_bytes: int | None = None
     # The numbers of the trials that the report sets side by side.
     failing_trial: int | None = None
     patched_trial: int | None = None

@@ -15,7 +15,8 @@ _LARGEST = 2**62
 def apply(remedy: Remedy, target: Target) -> Sequence[Change]:
     if not remedy.settings:
         return ()
-    return set_knobs(target.tree, target.config, target.test, remedy.settings)
+    place = target.tree, target.config, target.test
+    return set_knobs(*place, remedy.settings, platforms=remedy.platforms)
 
 
 def merge(remedies: Sequence[Remedy]) -> dict[str, object]:
@@ -23,7 +24,8 @@ def merge(remedies: Sequence[Remedy]) -> dict[str, object]:
 
 
 def vet(remedy: Remedy, target: Target, allowance: Allowance) -> None:
-    found = find_knobs(target.tree, target.config, target.test).knobs if remedy.settings else ()
+    place = target.tree, target.config, target.test
+    found = find_knobs(*place, platforms=remedy.platforms).knobs if remedy.settings else ()
     knobs = {knob.name: knob for knob in found}
     for name, value in remedy.settings.items():
         if name not in knobs:

@@ -9,7 +9,7 @@ PURPOSES: dict[Purpose, str] = {
     "search": "search",
     "confirm": "confirm",
     "failing_commit": "failing commit",
-    "last_green": "last green",
+    "last_green": "baseline",
     "bisect": "bisect",
     "replay": "after earlier tests",
     "allocator": "expandable segments",
@@ -32,10 +32,12 @@ OUTCOMES: dict[Outcome, str] = {
 CHECKS: dict[CheckName, str] = {
     "reproduction": "Fails alone",
     "residue": "Memory held by others",
+    "flakiness": "Comes and goes",
     "leak": "Leak",
     "regression": "Regression",
     "fragmentation": "Fragmentation",
     "fit": "Too large for the device",
+    "breakage": "Patch fails as CI runs it",
 }
 STATES: dict[CheckState, str] = {
     "found": "found",

@@ -10,6 +10,11 @@ from oomedic.records.nodeid import NodeId
 from oomedic_cli import local
 from oomedic_cli.output import JsonFlag, RepoOption, TestArgument, progress
 
+AfterOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TEST", help="A test that ran before it in CI; repeatable, in order."),
+]
+
 
 def command(
     test: TestArgument,
@@ -22,10 +27,7 @@ def command(
     failed: Annotated[
         str | None, typer.Option(metavar="SHA", help="The commit on which CI failed.")
     ] = None,
-    after: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TEST", help="A test that ran before it in CI; repeatable, in order."),
-    ] = None,
+    after: AfterOption = None,
     bug: Annotated[
         list[str] | None,
         typer.Option(metavar="LINK", help="The bug that a skip's reason names; repeatable."),

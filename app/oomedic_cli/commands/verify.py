@@ -7,7 +7,9 @@ import typer
 
 from oomedic.errors import InputError
 from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
 from oomedic_cli import local
+from oomedic_cli.commands.repair import AfterOption
 from oomedic_cli.output import JsonFlag, RepoOption, TestArgument
 from oomedic_worker.investigation.checkout import GitError, git, resolve
 
@@ -31,6 +33,7 @@ def command(
         typer.Option(metavar="SHA", help="The commit with the fix.", show_default="HEAD"),
     ] = None,
     platform: local.PlatformOption = None,
+    after: AfterOption = None,
     memory_limit: local.MemoryLimit = None,
     devices: local.Devices = None,
     wrapper: local.Wrapper = "",
@@ -50,7 +53,13 @@ def command(
     head = head or "HEAD"
     base = base or _branch_point(root, resolve(root, head))
     job = Job(
-        kind="verify", test=str(node), commit=head, base=base, config=config, platform=platform
+        kind="verify",
+        test=str(node),
+        commit=head,
+        base=base,
+        config=config,
+        platform=platform,
+        after=tuple(str(NodeId.parse(earlier)) for earlier in after or ()),
     )
     local.run_locally(job, root, out, runner, as_json)
 

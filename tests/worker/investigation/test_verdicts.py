@@ -46,7 +46,7 @@ def test_a_greedy_fraction_is_tuning(project):
 def test_a_leak_is_a_draft_that_names_the_line(project):
     commit = project.make_leak()
     result = project.investigate(LOGPROBS, good=project.green)
-    assert any(commit[:10] in note for note in result.notes)
+    assert result.culprit.commit == commit
     assert (result.verdict, result.pull_request) == ("leak", "draft")
     assert f"{SAMPLER}:14" in result.culprit.stack
     assert f"{SAMPLER}:14" in result.reason
@@ -63,6 +63,7 @@ def test_a_leak_that_no_setting_can_hold_is_no_hardware_floor(project):
 
 def test_a_cache_that_fills_is_no_leak(project):
     project.change(SAMPLER, "del self.recent[:-1]", "del self.recent[:-32]")
+    project.change(TESTS, "def test_logprobs():\n", "def test_logprobs():\n    print()\n")
     assert project.investigate(LOGPROBS).verdict == "tuning"
 
 
@@ -98,6 +99,7 @@ def test_a_regression_that_nothing_fits_is_no_hardware_floor(project):
 
 def test_a_model_that_never_fitted_is_a_hardware_floor(project):
     project.change(ENGINE, "1200 * MIB", "4200 * MIB")
+    project.change(TESTS, "def test_long_context():\n", "def test_long_context():\n    print()\n")
     project.append("tests/conftest.py", MARKER)
     project.change(TESTS, "from pocketllm", "import pytest\n\nfrom pocketllm")
     project.change(
@@ -106,7 +108,7 @@ def test_a_model_that_never_fitted_is_a_hardware_floor(project):
     project.waive(LONG)
     result = project.investigate(LONG)
     assert (result.verdict, result.pull_request) == ("hardware_floor", "ready")
-    assert 4096 < result.changes[0].new < 4096 * 1.05
+    assert 4200 < result.changes[0].new < 4200 * 1.1
     assert result.trials[-1].outcome == "skipped"
 
 
@@ -151,7 +153,7 @@ def test_residue_is_narrowed_to_the_test_that_left_it(project):
     keeps, idle, gone = (f"test_generation.py::test_{name}" for name in ("keeps", "idle", "gone"))
     result = project.investigate(LONG, after=(SMALL, gone, keeps, idle))
     assert (result.verdict, result.patch, result.culprit.test) == ("residue", None, keeps)
-    assert result.trials[-1].tests == (keeps, LONG)
+    assert result.trial(result.failing_trial).tests == (keeps, LONG)
 
 
 def test_three_passes_are_not_reproduced_and_keep_the_waiver(project):
@@ -168,7 +170,8 @@ def test_a_setting_that_fits_but_fails_is_inconclusive(project):
     project.change(TESTS, "assert len(llm.generate(64)) == 64\n", check)
     result = project.investigate(LONG)
     assert (result.verdict, result.patch) == ("inconclusive", None)
-    assert "too few tokens" in result.reason
+    assert "failed with AssertionError" in result.reason
+    assert "too few tokens" not in result.reason
 
 
 def test_a_green_commit_that_cannot_run_leaves_only_a_draft(project):
@@ -178,14 +181,6 @@ def test_a_green_commit_that_cannot_run_leaves_only_a_draft(project):
     result = project.investigate(LONG, good=broken)
     assert (result.verdict, result.pull_request) == ("inconclusive", "draft")
     assert states(result)["regression"] == "not_checked"
-
-
-def test_a_spent_budget_is_named_and_is_never_tuning(project):
-    project.make_greedy()
-    project.append(".oomedic.toml", "\n[search]\nmax_trials = 1\n")
-    result = project.investigate(LONG)
-    assert (result.verdict, len(result.trials)) == ("inconclusive", 1)
-    assert "budget of 1 trial" in result.reason
 
 
 def test_other_readers_of_an_edited_value_are_run_and_can_stop_a_ready_patch(project):
@@ -203,7 +198,7 @@ def test_other_readers_of_an_edited_value_are_run_and_can_stop_a_ready_patch(pro
     )
     result = project.investigate("test_generation.py::test_shared")
     assert (result.verdict, result.pull_request) == ("inconclusive", "draft")
-    assert "breaks test_generation.py::test_wants_a_large_pool" in result.reason
+    assert "reaches test_generation.py::test_wants_a_large_pool, which failed" in result.reason
 
 
 def test_another_platforms_settings_are_kept_if_they_are_safe_here(project):

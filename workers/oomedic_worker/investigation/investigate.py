@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from oomedic.config import load_config
+from oomedic.diagnosis.lab import Inquiry
+from oomedic.diagnosis.need import least_need
+from oomedic.diagnosis.outcomes import refused_frame
 from oomedic.diagnosis.repair import diagnose
 from oomedic.diagnosis.residue import MOST_REPLAYED
 from oomedic.diagnosis.verification import review_fix
 from oomedic.errors import InputError
+from oomedic.records.commit import short_sha
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
 from oomedic.records.remedy import Remedy
@@ -21,8 +25,10 @@ from oomedic.records.trial import Trial
 from oomedic.report import render_files
 from oomedic.sizes import exact_size
 from oomedic.tree import Tree
+from oomedic.waivers import require_waiver_files
 from oomedic_worker.investigation.checkout import is_ancestor, resolve
 from oomedic_worker.investigation.copies import open_copies
+from oomedic_worker.investigation.history import GitHistory
 from oomedic_worker.investigation.journal import open_journal, write_atomically
 from oomedic_worker.investigation.lab import RunnerLab, Station
 from oomedic_worker.investigation.meters import open_meter
@@ -47,12 +53,21 @@ def investigate(
         with open_journal(out.resolve(), repeat=repeat) as journal:
             station = Station(runner, meter, copies, journal, on_trial, cancelled)
             lab = RunnerLab(job, config, station)
+            require_waiver_files(lab.tree(), config)
             architectures = {f"sm{device.sm}" for device in meter.devices[:1] if device.sm}
             unwaive = Remedy(
-                platforms=(*filter(None, [job.platform]), *architectures), bugs=job.bugs
+                platforms=(*filter(None, [job.platform]), *architectures),
+                bugs=job.bugs,
+                held_skips=(),
             )
+            history = GitHistory(repository.resolve(), job, config, unwaive, lab.tree)
+            inquiry = Inquiry(job, config, lab, history, lab.thresholds, unwaive)
             conclude = _verify if job.kind == "verify" else _repair
-            result, patch = conclude(lab, job, unwaive, station)
+            result, patch = conclude(inquiry, lab, station)
+            named = (getattr(result, key, None) for key in ("good", "failed", "baseline"))
+            commits = [job.commit, *(trial.commit for trial in lab.trials), *filter(None, named)]
+            subjects = {commit: history.subject(commit) for commit in dict.fromkeys(commits)}
+            result = result.model_copy(update={"subjects": subjects})
             journal.forget_after(len(lab.trials))
             files = render_files(result) | ({PATCH_FILE: patch} if patch else {})
             # The result comes last: a folder that has it is whole.
@@ -74,49 +89,52 @@ def _resolved(job: Job, repository: Path) -> Job:
     return job.model_copy(update={**shas, "test": str(NodeId.parse(job.test))})
 
 
-def _repair(lab: RunnerLab, job: Job, unwaive: Remedy, station: Station) -> tuple[Result, bytes]:
+def _repair(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Result, bytes]:
+    job = inquiry.job
     unread = lab.require_test(job.commit)
-    evidence = diagnose(lab, job, unwaive, lab.thresholds)
-    verdict, reason = evidence.verdict()
+    findings, ruling = diagnose(inquiry)
     if unread:
-        evidence.notes.append(f"The test's knobs could not be read: {unread}.")
+        findings.notes.append(f"The test's knobs could not be read: {unread}.")
     patch, edits = b"", {}
-    if evidence.remedy:
-        tree, applied = lab.patch(evidence.remedy)
+    if findings.remedy:
+        tree, applied = lab.patch(findings.remedy)
         patch, edits = tree.diff(), dict(applied)
-    knobs = lab.knobs(unwaive)
+    knobs, failing, pair = lab.knobs(inquiry.unwaive), findings.failing, findings.pair
     result = Result(
         **_common(lab, job, station),
         **edits,
-        verdict=verdict,
-        reason=reason,
-        pull_request=evidence.pull_request() if patch else None,
+        verdict=ruling.verdict,
+        rule=ruling.rule,
+        reason=ruling.reason,
+        pull_request=ruling.pull_request if patch else None,
         patch=patch.decode(errors="replace") or None,
-        remedy=evidence.remedy if patch else None,
-        culprit=evidence.culprit,
-        checks=evidence.all_checks(),
-        shifts=evidence.shifts,
-        notes=tuple(evidence.notes),
+        remedy=findings.remedy if patch else None,
+        culprit=findings.culprit,
+        checks=tuple(findings.checks.values()),
+        shifts=findings.shifts,
+        notes=tuple(findings.notes),
         engine=knobs.engine,
         knobs=knobs.knobs,
         refusals=knobs.refusals,
         good=job.good,
         failed=job.failed,
-        failing_trial=_number(evidence.failing),
-        patched_trial=_number(evidence.patched),
-        green_trial=_number(evidence.green),
+        baseline=pair.baseline.commit if pair else None,
+        refused=refused_frame(failing) if failing else None,
+        need_bytes=least_need(failing) if failing else None,
+        failing_trial=_number(failing),
+        patched_trial=_number(findings.patched),
+        green_trial=pair.before.number if pair and pair.before != pair.after else None,
     )
     return result, patch
 
 
-def _verify(
-    lab: RunnerLab, job: Job, unwaive: Remedy, station: Station
-) -> tuple[Verification, bytes]:
+def _verify(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Verification, bytes]:
+    job = inquiry.job
     assert job.base is not None
     lab.require_test(job.commit)
     if not lab.has_test(job.test, job.base):
-        raise InputError(f"the base, {job.base[:10]}, has no test {job.test}")
-    review = review_fix(lab, job.base, unwaive, lab.thresholds)
+        raise InputError(f"the base, {short_sha(job.base)}, has no test {job.test}")
+    review = review_fix(inquiry, job.base)
     verification = Verification(
         **_common(lab, job, station),
         judgement=review.judgement,
@@ -124,7 +142,7 @@ def _verify(
         checks=tuple(review.checks),
         shifts=review.shifts,
         changes=review.changes,
-        engine=lab.knobs(unwaive).engine,
+        engine=lab.knobs(inquiry.unwaive).engine,
         base=job.base,
         base_trial=_number(review.base),
         head_trial=_number(review.head),
@@ -156,7 +174,7 @@ def _command(job: Job, runner: Runner, trials: list[Trial]) -> str:
         ("--good", job.good),
         ("--failed", job.failed if job.failed != job.commit else None),
     ]
-    if any(trial.purpose == "replay" for trial in trials):
+    if any(len(trial.tests) > 1 for trial in trials):
         options += [("--after", test) for test in job.after[-MOST_REPLAYED:]]
     words = [word for flag, value in options if value for word in (flag, value)]
     return f"git checkout {job.commit} && " + shlex.join(["oomedic", job.kind, job.test, *words])

@@ -3,14 +3,16 @@
 from pathlib import Path
 
 from oomedic.config import Config
+from oomedic.diagnosis.need import least_need
+from oomedic.diagnosis.verdicts import judge
 from oomedic.errors import InputError
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
-from oomedic.records.result import CURES, Result, Verification
+from oomedic.records.result import Result, Verification
 from oomedic.remedies import Allowance, apply_remedy, vet_remedy
 from oomedic.tree import Tree
 
-_WITHOUT_PATCH = ("residue", "not_reproduced")
+_RELEASE = "Check that the runner has the service's release of oomedic"
 # Larger figures would not fit the database's columns.
 _LARGEST = 2**62
 
@@ -26,19 +28,19 @@ def vetted(
         trial.model_copy(update={"files": {"log": "log.txt"} if "log" in trial.files else {}})
         for trial in result.trials
     )
-    result = result.model_copy(update={"trials": trials})
+    result = result.model_copy(update={"trials": trials, "fix": None})
     if not isinstance(result, Result) or result.remedy is None:
         if patch or (isinstance(result, Result) and (result.patch or result.pull_request)):
             raise InputError("it has a patch that no remedy makes")
         return result
     config, test, tree = job.config or Config(), NodeId.parse(job.test), Tree(checkout)
-    _check_verdict(result)
     vet_remedy(result.remedy, tree, config, test, _allowance(result, job))
+    _check_verdict(result, job)
     applied = apply_remedy(result.remedy, tree, config, test)
     if not patch or tree.diff() != patch:
         raise InputError(
             "its patch is not what its remedy makes, so it may change more than knobs, markers "
-            "and waivers. Check that the runner has the service's release of oomedic"
+            f"and waivers. {_RELEASE}"
         )
     return result.model_copy(update={**dict(applied), "patch": patch.decode(errors="replace")})
 
@@ -61,21 +63,24 @@ def _check_trials(result: Result | Verification, job: Job) -> None:
             raise InputError(f"trial {number} has a figure that cannot be right")
 
 
-def _check_verdict(result: Result) -> None:
-    kind = "ready" if result.verdict in CURES else "draft"
-    if result.verdict in _WITHOUT_PATCH or result.pull_request != kind:
-        raise InputError(f"the verdict {result.verdict} allows no {result.pull_request} patch")
-    assert result.remedy
-    if result.remedy.diff:
-        raise InputError("its patch changes code, which only a fix may")
-    tried = any(trial.safe and trial.settings == result.remedy.settings for trial in result.trials)
-    if not tried and result.remedy.too_small_bytes is None:
-        raise InputError("no trial was safe with the settings that it proposes")
+def _check_verdict(result: Result, job: Job) -> None:
+    ruling = judge(result.checks, result.trials, result.remedy)
+    own = [(trial.commit, trial.tests) for trial in result.trials[:1]] == [
+        (job.commit, (job.test,))
+    ]
+    if not own or ruling.pull_request is None:
+        raise InputError(f"no trial was safe with what it proposes. {_RELEASE}")
+    if (ruling.verdict, ruling.pull_request) != (result.verdict, result.pull_request):
+        raise InputError(
+            f"by its own checks, the verdict {result.verdict} allows no {result.pull_request} "
+            f"patch. {_RELEASE}"
+        )
 
 
 def _allowance(result: Result, job: Job) -> Allowance:
     verified = {job.platform, *(f"sm{device.sm}" for device in result.devices[:1])}
-    largest = max((device.capacity_bytes for device in result.devices), default=0)
+    needs = (least_need(trial) or 0 for trial in result.trials[:1])
+    largest = max([*(device.capacity_bytes for device in result.devices), *needs], default=0)
     return Allowance(
         platforms=frozenset(filter(None, verified)),
         bugs=frozenset(job.bugs),

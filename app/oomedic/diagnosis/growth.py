@@ -1,0 +1,71 @@
+"""The check for growth: a leak, unless the baseline has it too and it is not what ran out."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from oomedic.diagnosis.baseline import Pair, run_baseline
+from oomedic.diagnosis.bisection import Worsening
+from oomedic.diagnosis.comparison import suspect_files
+from oomedic.diagnosis.lab import Inquiry
+from oomedic.diagnosis.leak import Leak, find_leak
+from oomedic.diagnosis.need import Projection
+from oomedic.diagnosis.outcomes import make_check, ran_out
+from oomedic.records.result import Check
+from oomedic.records.trial import Trial
+from oomedic.search import Reading
+
+
+@dataclass(frozen=True)
+class Growth:
+    check: Check
+    pair: Pair | None = None
+    # What to bisect, if the baseline does not leak.
+    worsening: Worsening | None = None
+
+
+def as_measured(leak: Leak) -> Growth:
+    """Returns the check as the job's own commit shows it, before any baseline has run."""
+    cause = {"found": "growing", "not_checked": "growth_unknown"}.get(leak.state)
+    trials = () if leak.trial is None else (leak.trial,)
+    check = Check(name="leak", state=leak.state, detail=leak.detail, trials=trials, cause=cause)
+    return Growth(check)
+
+
+def against_baseline(inquiry: Inquiry, leak: Leak, projection: Projection | None) -> Growth:
+    """Judges growth that was found. `projection` is of the trial that shows it, if that passed."""
+    trial = next(trial for trial in inquiry.lab.trials if trial.number == leak.trial)
+    pair, measured = run_baseline(inquiry, trial), as_measured(leak)
+    if isinstance(pair, str):
+        return measured
+    is_worse = partial(_grows_more, inquiry.thresholds.noise_floor, leak.grown_bytes)
+    worse = pair.before != trial and is_worse(pair.before, trial)
+    if worse is None:
+        return measured
+    if worse:
+        suspects = suspect_files(leak.shifts, trial)
+        worsening = Worsening(pair.baseline.commit, pair.before, trial, is_worse, suspects)
+        return Growth(measured.check, pair, worsening)
+    same = f"{leak.detail} It grows as much at {pair.where}"
+    if projection and trial.outcome == "passed":
+        still_short = projection.shortfall(without=leak.grown_bytes) > 0
+    else:
+        still_short = -(Reading.of(trial).headroom or 0) > leak.grown_bytes
+    if still_short:
+        detail = f"{same}, and the test would run out of memory without it too."
+        check = make_check("leak", "excluded", detail, trial, pair.before, cause="small_and_old")
+    else:
+        detail = f"{same}, so it may be by design."
+        check = make_check("leak", "found", detail, trial, pair.before, cause="same_at_baseline")
+    return Growth(check, pair)
+
+
+def _grows_more(noise_floor: int, at_tip: int, before: Trial, after: Trial) -> bool | None:
+    if any(trial.outcome != "passed" and not ran_out(trial) for trial in (before, after)):
+        return None
+    old, new = (find_leak([trial], noise_floor) for trial in (before, after))
+    if old.state == "not_checked":
+        return None
+    if new.state == "not_checked":
+        return True if ran_out(after) and before.outcome == "passed" else None
+    # Two runs of the same code differ a little, the more so the more they grow.
+    return new.grown_bytes - old.grown_bytes > max(noise_floor / 2, at_tip / 10)
