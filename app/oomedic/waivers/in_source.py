@@ -3,9 +3,10 @@
 import hashlib
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from oomedic.config import Config
-from oomedic.knobs.skips import Skip, skips_of, skips_under, with_stand_in, without_skip
+from oomedic.knobs.skips import Skip, remove_skip, replace_skip, skips_of, skips_under
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers.hardware import backends_in, gpus_in
@@ -36,9 +37,7 @@ def lift_skips(tree: Tree, config: Config, test: NodeId, scope: Scope) -> Lifted
         return [skip for skip in skips if not _why_kept(skip, test, scope)]
 
     kept = [_why_kept(skip, test, scope) for skip in _concerned(tree, config, test, scope.bugs)]
-    removed = (
-        _edit_each(tree, going, lambda skip: without_skip(skip, tree)) if not all(kept) else []
-    )
+    removed = _edit_each(going, partial(remove_skip, tree)) if not all(kept) else []
     freed = (other for skip in removed for other in skip.tests if not test.covers(other))
     return Lifted(
         removed=tuple(_own_waiver(skip, test) for skip in removed),
@@ -50,27 +49,26 @@ def lift_skips(tree: Tree, config: Config, test: NodeId, scope: Scope) -> Lifted
 def disarm_skips(tree: Tree, config: Config, test: NodeId, bugs: Sequence[str]) -> None:
     """For a trial: no skip stops the test, and a conditional one reports whether it would have."""
 
-    def disarmed(skip: Skip) -> bytes:
+    def disarm(skip: Skip) -> None:
         if skip.form == "handler":
-            return with_stand_in(skip, "raise")
-        if not _is_conditional(skip):
-            return without_skip(skip, tree)
-        if skip.form == "call":
-            return with_stand_in(skip, f'{_PROBE}.held("{_key(skip)}")')
-        return with_stand_in(skip, f'{_PROBE}.watch("{_key(skip)}", {skip.site.code})')
+            replace_skip(tree, skip, "raise")
+        elif not _is_conditional(skip):
+            remove_skip(tree, skip)
+        elif skip.form == "call":
+            replace_skip(tree, skip, f'{_PROBE}.held("{_key(skip)}")')
+        else:
+            replace_skip(tree, skip, f'{_PROBE}.watch("{_key(skip)}", {skip.site.code})')
 
-    _edit_each(tree, lambda: _concerned(tree, config, test, bugs), disarmed)
+    _edit_each(lambda: _concerned(tree, config, test, bugs), disarm)
 
 
-def _edit_each(
-    tree: Tree, find: Callable[[], list[Skip]], edited: Callable[[Skip], bytes]
-) -> list[Skip]:
+def _edit_each(find: Callable[[], list[Skip]], edit: Callable[[Skip], None]) -> list[Skip]:
     """Edits one at a time, since each edit moves the others. Returns them as they first were."""
     first = remaining = find()
     for _ in range(_MAX_SKIPS):
         if not remaining:
             break
-        tree.write(remaining[0].site.path, edited(remaining[0]))
+        edit(remaining[0])
         remaining = find()
     return first
 

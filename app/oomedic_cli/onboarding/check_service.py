@@ -13,6 +13,7 @@ from oomedic.config import Config
 from oomedic.errors import InputError, OomedicError
 from oomedic_cli.onboarding.check_github import check_github
 from oomedic_cli.onboarding.checkup import Check
+from oomedic_service.ci.known import SYSTEMS
 from oomedic_service.context import Context
 from oomedic_service.scheduling.placement import place_of
 from oomedic_service.settings import ENV_FILE, Settings
@@ -68,10 +69,10 @@ def _settings(settings: Settings, as_runner: bool) -> Check:
     except InputError as error:
         mend = f"Run `oomedic connect`, or set them in the environment or in {file}."
         return Check("settings", "failed", f"{error}.", mend)
-    for ci, needed in (("jenkins", "jenkins_url"), ("buildkite", "buildkite_token")):
-        if getattr(settings, f"{ci}_secret") and not getattr(settings, needed):
-            detail = f"{ci.title()}'s webhooks are taken, but its logs cannot be fetched."
-            return Check("settings", "failed", detail, f"Set OOMEDIC_{needed.upper()}.")
+    for system in SYSTEMS.values():
+        if getattr(settings, system.secret_setting) and (lacking := system.lacks(settings)):
+            detail = f"{system.name.title()}'s webhooks are taken, but its logs cannot be fetched."
+            return Check("settings", "failed", detail, f"Set {' and '.join(lacking)}.")
     token = settings.dashboard_token
     if token and len(token.get_secret_value()) < _SHORTEST_TOKEN:
         mend = "Set OOMEDIC_DASHBOARD_TOKEN to the output of `openssl rand -hex 24`."

@@ -209,6 +209,14 @@ def test_where_a_linter_runs_the_skip_s_imports_go_with_it(tmp_path):
     assert tree.read("test_m.py").decode() == re.sub("«[^»]*»", "", textwrap.dedent(source))
 
 
+def test_where_a_formatter_runs_a_call_that_now_fits_one_line_gets_one(tmp_path):
+    rest = "\n\n\ndef test_a(): ...\n"
+    source = f'register_cuda_ci(\n    est_time=9, suite="a", disabled="OOM{" again" * 8}"\n){rest}'
+    tree = tree_of(tmp_path, {"test_m.py": source, "pyproject.toml": "[tool.black]\n"})
+    lift(tree, "test_m.py::test_a", config=Config())
+    assert tree.read("test_m.py").decode() == f'register_cuda_ci(est_time=9, suite="a"){rest}'
+
+
 @pytest.mark.parametrize(
     "entry",
     [

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Sequence
 
+from oomedic.knobs._edit.style import write_formatted
 from oomedic.knobs._source import Source, parse
 from oomedic.knobs.skips._skip import Skip
 from oomedic.tree import Tree
@@ -19,17 +20,22 @@ _LINTER = re.compile(rb"ruff|flake|lint")
 _Span = tuple[int, int]
 
 
-def with_stand_in(skip: Skip, code: str) -> bytes:
-    """Returns the file with `code` in the skip's place."""
-    return _spliced(skip.site.source, skip.site.source.span(skip.site.node), code)
+def replace_skip(tree: Tree, skip: Skip, code: str) -> None:
+    source = skip.site.source
+    tree.write(source.path, _spliced(source, source.span(skip.site.node), code))
 
 
-def without_skip(skip: Skip, tree: Tree) -> bytes:
-    """No other byte changes, but for an import that a linter would now find unused."""
+def remove_skip(tree: Tree, skip: Skip) -> None:
+    """No other byte changes, but for what the repository's linter or formatter would now mend."""
     source = skip.site.source
     content = _without(source, skip.site.node)
-    if not any(tree.exists(path) and _LINTER.search(tree.read(path)) for path in _LINT_FILES):
-        return content
+    if any(tree.exists(path) and _LINTER.search(tree.read(path)) for path in _LINT_FILES):
+        content = _without_unused_imports(source, content)
+    write_formatted(tree, source.path, content)
+
+
+def _without_unused_imports(source: Source, content: bytes) -> bytes:
+    """`source` is the file as it was, whose own unused imports are none of our business."""
     for name in sorted(_used(source) - _used(parse(source.path, content))):
         source = parse(source.path, content)
         imports = (n for n in source.module.body if isinstance(n, ast.Import | ast.ImportFrom))
