@@ -10,6 +10,7 @@ from oomedic.logs.session import NEAR, Case, Session
 from oomedic.logs.unittest_attribution import name_script, place_live_hits
 
 MAX_FINDINGS = 1000
+_SEVERAL = "tests of several files or classes lost a process, and any may have started it"
 _INTERLEAVED = "parallel stages wrote to this log at once; read the stage's own log or JUnit report"
 
 
@@ -32,6 +33,7 @@ def attribute(sessions: Sequence[Session]) -> tuple[list[Finding], list[str]]:
             name_script(session)
         _name_listed(session)
         unnamed = _name_tracebacks(session)
+        _place_by_letters(session)
         cases = [case for case in session.cases.values() if _failed(case)]
         _inherit_from_dead_servers(session, cases)
         # A server's log is often printed after pytest's last line.
@@ -139,6 +141,22 @@ def _owner(namesakes: deque[Case], traceback: Case) -> Case | None:
     return owner
 
 
+def _place_by_letters(session: Session) -> None:
+    """Under `-s` without `-v`, the nth `F` is the nth failure, if no output hid a letter."""
+    reports = {
+        letter: [each.test for each in session.tracebacks if each.errored == (letter == "E")]
+        for letter in "EF"
+    }
+    counts = {".": session.passes} | {letter: len(tests) for letter, tests in reports.items()}
+    if any(session.progress.endings[letter] != count for letter, count in counts.items()):
+        return
+    for hit in [*session.stray]:
+        step = hit.step
+        if step and step.ending in reports and (owner := reports[step.ending][step.ordinal]):
+            owner.take(hit)
+            session.stray.remove(hit)
+
+
 def _inherit_from_dead_servers(session: Session, failed: Sequence[Case]) -> None:
     """A shared server may die as one test passes, and refuse the next one's connection."""
     for case in failed:
@@ -182,6 +200,10 @@ def adopt(hits: Sequence[Hit], failed: Sequence[Case], *, late: bool) -> list[Hi
         return new + doubtful
     places = {(hit.figures.get("rank"), hit.figures.get("device"), hit.kind) for hit in new}
     one_each = len(new) == len(victims) and len(places) == 1
+    if not one_each and len({case.name.rpartition("::")[0] for case in victims}) > 1:
+        for hit in new:
+            hit.doubt = _SEVERAL
+        return new + doubtful
     for index, hit in enumerate(new):
         next_to_fail = next((case for case in victims if case.line >= hit.line), victims[0])
         # Of several, the latest is the likeliest to have been fatal.

@@ -4,10 +4,11 @@ import re
 
 from pydantic import Field, field_validator
 
+from oomedic.engines import ENGINES
 from oomedic.records.model import Model
 from oomedic.redaction import redact
 
-VARIABLE_PREFIXES = "VLLM|SGLANG|SGL|TRTLLM|TLLM|PYTORCH|TORCH|NCCL|CUDA"
+VARIABLE_PREFIXES = "|".join(name for each in ENGINES.values() for name in each.variable_prefixes)
 _VARIABLE = re.compile(rf"(?:{VARIABLE_PREFIXES})_[A-Z0-9_]{{1,80}}=[\w.,:+-]{{1,80}}", re.ASCII)
 _OPTION = re.compile(r"--[a-z][\w-]{1,60}(?:=(?![/@-])(?!.*\.\.)[\w.,:+/-]{1,200})?", re.ASCII)
 _IMAGE = re.compile(r"[a-z0-9][\w.:/-]{0,300}(?:@sha256:[0-9a-f]{64})?", re.ASCII)

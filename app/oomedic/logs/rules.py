@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from oomedic.config.logs import LogRule
 
 SIZE = r"\d[\d,]{0,25}(?:\.\d*)? *(?:[KMGTPE]i?B|bytes?|[BKMGT]\b)"
+# A ceiling, of which little is used. Short of about 450 bytes for each of a pattern's instructions,
+# RE2 silently takes a path that is hundreds of times slower.
+SIEVE_BYTES = 96 * 2**20
 _TOKEN = re.compile(r"\\.|\(\?-i:|\[(?:\\.|[^\]])*\]|\{[\d,]*\}|.")
 # A wrapped line goes on after CI's next time stamp.
 _WRAP = r"\r*\n(?:[\[\d][\d:.TZ\]-]* )?"
@@ -129,7 +132,7 @@ def sieve(pattern: str, *, utf8: bool = False) -> Any:
     options = _options()
     if not utf8:
         options.encoding = re2.Options.Encoding.LATIN1
-    options.max_mem = 32 * 2**20
+    options.max_mem = SIEVE_BYTES
     return re2.compile(pattern.encode(), options)
 
 

@@ -70,6 +70,8 @@ class Session:
         self.stray: list[Hit] = []
         # None until the session's last line.
         self.passed: bool | None = None
+        # How many tests passed, by pytest's last line.
+        self.passes: int | None = None
         # It began with pytest's banner.
         self.announced = False
         # Other programs wrote to the log meanwhile, so no line says anything of the next.
@@ -177,7 +179,7 @@ class Session:
         hits = owner.hits if owner else self.stray
         if self.files and not (owner or self.finished):
             hit.file = self.files[-1]
-        if not (owner or self.announced or self.progress.has_report):
+        if not (owner or self.finished or self.progress.has_report):
             hit.step = self.progress.current
             hit.step.has_hits = True
         for known in reversed(hits):

@@ -101,13 +101,16 @@ class Transcript:
             self._read_output(window, f"- {error}", raised=True, beside_id=False)
             return
         unnamed = session.announced and not (session.running or session.finished)
-        if unnamed and (file := read_file(body)):
+        if file := read_file(body) if unnamed else None:
             session.enter_file(file)
         mention = read_mention(body) or unittest_lines.read_heading(session, body)
         progress = session.progress
         if mention and mention.test.startswith(unittest_lines.MAIN):
             progress.script = progress.script or _test_file(window)
-        if not (mention or session.announced or session.in_traceback or progress.has_report):
+        if unnamed and not (mention or session.in_traceback):
+            letters = line.lstrip().removeprefix(f"{file} ") if file else line
+            unittest_lines.follow_letters(session, letters, window.number)
+        elif not (mention or session.announced or session.in_traceback or progress.has_report):
             unittest_lines.follow(session, line, window)
         if mention:
             session.mention(mention, window.number)
@@ -200,6 +203,7 @@ class Transcript:
             counts = last[1] or " ".join(window.after(2)).lower()
             if last[1]:
                 self._note_overlap()
+                self._session.passes = sum(map(int, re.findall(r"(\d{1,9}) passed", counts)))
             else:
                 unittest_lines.count_passes(self._session, f"{text} {counts}")
             self._end(passed=not re.search(r"\bfailed|\berror", counts))

@@ -57,9 +57,8 @@ def follow(session: Session, line: str, window: Window) -> None:
     # SGLang's runner sets its own lines off with dots. unittest's last one stands above a rule.
     if line.strip() == "." and not "".join(window.after(1)).startswith(("====", "----")):
         return
-    if not progress.verbose and (letters := _LETTERS.match(line)):
-        for letter in letters[0]:
-            _end(session, letter, number)
+    if not progress.verbose:
+        follow_letters(session, line, number)
     named = _NAMED.match(line.lstrip())
     if named and (test := _test_id(named[1], named[2])):
         progress.verbose = True
@@ -74,6 +73,13 @@ def follow(session: Session, line: str, window: Window) -> None:
         session.remember(None, test)
     if progress.verbose and (status := _STATUS.search(line)):
         _end(session, "." if status[1] == "ok" else status[1][0], number)
+
+
+def follow_letters(session: Session, line: str, number: int) -> None:
+    """Notes the letters that a line starts with. pytest prints the same ones."""
+    if letters := _LETTERS.match(line[:_LONGEST]):
+        for letter in letters[0]:
+            _end(session, letter, number)
 
 
 def count_passes(session: Session, closing_lines: str) -> None:

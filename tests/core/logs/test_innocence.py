@@ -209,3 +209,9 @@ def test_two_runs_that_overlap_without_jenkins_blame_no_one():
     big, small = stage("big", OOM, "torch...."), stage("small", "KeyError", "KeyError")
     log = [big[0], *small[:5], big[5], *small[5:], "=== short test summary info ===", *big[7:]]
     assert requested_by_test(findings("\n".join(log))) == {None: 3}
+
+
+def test_a_servers_log_after_the_run_is_nobodys_if_two_classes_lost_one():
+    summary = [f"FAILED a.py::{name}::test_a - Connection refused" for name in ("TestA", "TestB")]
+    [finding] = findings("\n".join([*summary, "== 2 failed in 1s ==", OOM]))
+    assert (finding.test, "several" in finding.doubt) == (None, True)

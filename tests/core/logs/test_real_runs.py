@@ -250,3 +250,15 @@ def test_without_ids_each_server_goes_to_a_test_of_its_own_file(tmp_path):
         "test_e.py::test_notices": 3,
     }
     assert (found[1].after, found[1].after_files) == ((), ("test_a.py", "test_b.py", "test_c.py"))
+
+
+def test_without_ids_the_letters_tell_the_test_that_failed_on_its_score(tmp_path):
+    source = """
+        import engine
+        def test_fine(): ...
+        def test_wrong(): assert 1 == 2
+        def test_score(): engine.serve(4); assert 0.0 > 0.7
+        def test_refused(): engine.request()
+        """
+    log = run(tmp_path, {"test_s.py": source}, "-m", "pytest", "-s")
+    assert requested_by_test(scan([log])) == {"test_s.py::test_score": 4}

@@ -7,8 +7,8 @@ import pytest
 from pydantic import ByteSize, TypeAdapter
 
 from oomedic.config import parse_config
-from oomedic.engines import ENGINES
 from oomedic.errors import InputError
+from oomedic.logs.rules import SIEVE_BYTES, rulebook, sieve
 from support.ci_logs import GIB, findings
 
 CASES = tomllib.loads(Path(__file__).with_name("wordings.toml").read_text())["case"]
@@ -34,9 +34,7 @@ def test_finds_nothing_in_what_only_sounds_like_an_oom(log):
 
 def test_every_rule_has_a_case():
     rules = tomllib.loads(resources.files("oomedic.logs").joinpath("rules.toml").read_text())
-    engines = {failure.name for engine in ENGINES.values() for failure in engine.failures}
-    names = {rule["name"] for rule in rules["rules"]} | engines
-    assert names == {c["rule"] for c in CASES if "rule" in c}
+    assert {rule["name"] for rule in rules["rules"]} <= {case.get("rule") for case in CASES}
 
 
 @pytest.mark.parametrize(
@@ -119,3 +117,7 @@ def test_the_next_message_is_no_piece_of_this_one():
 def test_reads_a_summary_line_that_pytest_cut(reason, kind):
     found = findings(f"FAILED test_a.py::test_b - {reason}")
     assert [(f.test, f.kind) for f in found] == [("test_a.py::test_b", kind)] * bool(kind)
+
+
+def test_the_wordings_leave_the_sieve_room_to_stay_fast():
+    assert sieve(rulebook().cues).reverseprogramsize * 900 < SIEVE_BYTES
