@@ -10,6 +10,7 @@ from support.stage import RUNNER, stage
 def test_every_place_of_a_secret_is_hidden(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / ".env").touch()
+    (tmp_path / ".env.local").touch()
     (tmp_path / "python.env").mkdir()
     settings = make_settings(
         tmp_path / "home",
@@ -20,7 +21,7 @@ def test_every_place_of_a_secret_is_hidden(tmp_path, monkeypatch):
     )
     hidden = {path.name for path in runner_from(settings).hidden if path.parent == tmp_path}
     assert hidden >= {"home", ".env", "app.pem", "bugs.db", "bugs.db-wal", "redis.key", "more"}
-    assert "python.env" not in hidden
+    assert ".env.local" in hidden and "python.env" not in hidden
 
 
 def test_a_runner_that_cannot_hide_them_says_so_and_waits_for_its_owner(tmp_path):

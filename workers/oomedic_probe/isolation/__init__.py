@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Callable
@@ -25,6 +26,7 @@ def main() -> None:
     orders, *command = sys.argv[1:]
     plan = Plan(json.loads(Path(orders).read_bytes()))
     if plan.exposed or plan.environments:
+        _load_cuda_driver()
         faults = []
         for name, method in _METHODS.items():
             if not (fault := _rehearse(method, plan)):
@@ -41,6 +43,12 @@ def main() -> None:
     os.execv(command[0], command)
 
 
+def _load_cuda_driver() -> None:
+    """After a boot, CUDA does this through a setuid helper, which isolation would stop."""
+    if not Path("/dev/nvidia-uvm").exists() and (helper := shutil.which("nvidia-modprobe")):
+        os.spawnv(os.P_WAIT, helper, [helper, "--unified-memory", "--create-nvidia-device-file=0"])
+
+
 def _rehearse(method: _Method, plan: Plan) -> str:
     """Returns why the method does not work. A child tries it, as half of one cannot be undone."""
     source, sink = os.pipe()
@@ -50,12 +58,13 @@ def _rehearse(method: _Method, plan: Plan) -> str:
             fault = _still_readable([*plan.hidden, Path(f"/proc/{os.getppid()}/environ")])
             os.write(sink, fault.encode(errors="replace"))
         except Exception as error:
-            os.write(sink, str(error).encode(errors="replace"))
+            os.write(sink, (str(error) or repr(error)).encode(errors="replace"))
         finally:
             os._exit(0)
     os.close(sink)
     with os.fdopen(source) as answer:
-        return answer.read() or ("the attempt was killed" if os.waitpid(child, 0)[1] else "")
+        fault = answer.read()
+    return "the attempt was killed" if os.waitpid(child, 0)[1] else fault
 
 
 def _still_readable(paths: list[Path]) -> str:

@@ -14,8 +14,7 @@ from oomedic_service.settings import Settings
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.database import upsert
 from oomedic_service.store.models import RunnerRow
-from oomedic_worker.fleet.runner_settings import runner_from as runner_from
-from oomedic_worker.fleet.runner_settings import why_no_trials
+from oomedic_worker.fleet.runner_settings import runner_from, why_no_trials
 from oomedic_worker.investigation.meters import open_meter
 from oomedic_worker.locks import Held, locked
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import parse_qsl
 
-from oomedic_service.settings import Settings
+from oomedic_service.settings import ENV_FILE, Settings
 from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.investigation.trial import why_exposed
 
@@ -44,8 +44,9 @@ def why_no_trials(settings: Settings) -> str | None:
 def _hidden(settings: Settings) -> tuple[Path, ...]:
     named = (Path(name).expanduser().absolute() for name in _named_files(settings))
     # Such a file may be what the shell read its variables from. A folder is a Python environment.
-    beside = (path for path in Path.cwd().glob("*.env") if path.is_file())
-    return (settings.home, *named, *beside)
+    beside = filter(Path.is_file, (*Path.cwd().glob("*.env"), *Path.cwd().glob(".env.*")))
+    # The settings file may be a link to elsewhere.
+    return (settings.home, settings.home / ENV_FILE, *named, *beside)
 
 
 def _named_files(settings: Settings) -> Iterator[str]:

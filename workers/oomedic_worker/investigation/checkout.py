@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from oomedic.errors import InputError, OomedicError
@@ -129,16 +129,13 @@ def copy_commit(repository: Path, commit: str, target: Path) -> None:
     (target / ".git/info/attributes").write_text("* -text -ident -filter -working-tree-encoding\n")
     # `git checkout` would exit with 0 though it could not read a file.
     git(target, "read-tree", "--reset", "-u", sha)
-    listing = (
-        "for-each-ref",
-        "--format=update %(refname) %(objectname)",
-        "refs/tags",
-        MIRRORED_TAGS,
-    )
-    tags = git_bytes(repository, *listing).replace(MIRRORED_TAGS.encode(), b"refs/tags")
-    git_bytes(
-        target, "update-ref", "--no-deref", "--stdin", given=f"update HEAD {sha}\n".encode() + tags
-    )
+    git(target, "update-ref", "--no-deref", "HEAD", sha)
+    listing = ("for-each-ref", "--format=update %(refname) %(objectname)")
+    listed = git_bytes(repository, *listing, "refs/tags", MIRRORED_TAGS)
+    if tags := set(listed.replace(MIRRORED_TAGS.encode(), b"refs/tags").splitlines(keepends=True)):
+        # Only a build's version depends on them, so a broken tag does not cost the copy.
+        with suppress(GitError):
+            git_bytes(target, "update-ref", "--stdin", given=b"".join(tags))
 
 
 def copy_history(copy: Path) -> None:

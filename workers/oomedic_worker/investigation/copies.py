@@ -1,15 +1,15 @@
 """The copies of a repository's commits that one investigation reads and builds."""
 
-import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from oomedic.errors import InputError
+from oomedic.errors import InputError, OomedicError
 from oomedic_worker.investigation.checkout import GitError, copy_commit
 from oomedic_worker.investigation.folders import remove_folder
+from oomedic_worker.locks import locked
 
 _PREFIX = "oomedic-copies-"
 _LOCK = "in-use"
@@ -38,9 +38,8 @@ def open_copies(repository: Path) -> Iterator[Copies]:
     _remove_abandoned()
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as folder,
-        Path(folder, f"{_LOCK}.new").open("w") as lock,
+        locked(Path(folder, f"{_LOCK}.new")) as lock,
     ):
-        fcntl.flock(lock, fcntl.LOCK_EX)
         # Only a locked file may carry the name, or another process would take it for abandoned.
         Path(lock.name).rename(Path(folder, _LOCK))
         yield Copies(repository, Path(folder))
@@ -49,7 +48,7 @@ def open_copies(repository: Path) -> Iterator[Copies]:
 def _remove_abandoned() -> None:
     """A killed worker leaves its copies, and a built engine is many gigabytes."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError), (folder / _LOCK).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if folder.lstat().st_uid == os.getuid():
-                remove_folder(folder)
+        with suppress(OSError, OomedicError):
+            if folder.lstat().st_uid == os.getuid() and (folder / _LOCK).exists():
+                with locked(folder / _LOCK, wait_seconds=0):
+                    remove_folder(folder)

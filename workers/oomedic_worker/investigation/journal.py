@@ -4,12 +4,11 @@ A diagnosis is a function of its trials. Run again, it asks for the same trials 
 and the journal answers for as long as the questions match.
 """
 
-import fcntl
 import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -19,6 +18,7 @@ from oomedic.records.model import Model
 from oomedic.records.result import HTML_FILE, MARKDOWN_FILE, PATCH_FILE, RESULT_FILE
 from oomedic.records.trial import Trial, trial_folder
 from oomedic.report import SNAPSHOT_FILE
+from oomedic_worker.locks import Held, locked
 
 _MARK = ".oomedic-journal"
 _ENTRY = "trial.json"
@@ -94,12 +94,12 @@ def open_journal(folder: Path, *, repeat: bool) -> Iterator[Journal]:
             for name in (*_ENDINGS, Path(trial_folder(1)).parent):
                 if (folder / name).exists():
                     raise InputError(f"{folder / name} is not oomedic's; choose another --out")
-        mark = (folder / _MARK).open("a")
+        (folder / _MARK).touch()
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
-    with mark:
+    with ExitStack() as stack:
         try:
-            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            stack.enter_context(locked(folder / _MARK, wait_seconds=0))
+        except Held:
             raise InputError(f"another investigation is writing to {folder}") from None
         yield Journal(folder, reuse=not (repeat and (folder / RESULT_FILE).exists()))

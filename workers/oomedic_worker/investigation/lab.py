@@ -78,7 +78,11 @@ class RunnerLab:
         try:
             find_knobs(self.tree(commit), self._config, self._node(None))
         except InputError as error:
-            if not self._collects(self._job.test, commit):
+            try:
+                known = self._collects(self._job.test, commit)
+            except BudgetSpent as spent:
+                raise SetupError(f"the set-up did not finish: {spent}") from None
+            if not known:
                 raise
             return str(error)
         return None

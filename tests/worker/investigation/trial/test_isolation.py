@@ -114,3 +114,11 @@ def test_the_wrapper_keeps_its_privileges_and_the_command_does_not(machine):
     tell = "grep NoNewPrivs /proc/self/status"
     runner = runner_on(machine, ("sh", "-c", f'{tell}; exec "$@"', "-"), "if-possible")
     assert output_of(tell, machine, runner).split() == ["NoNewPrivs:", "0", "NoNewPrivs:", "1"]
+
+
+@pytest.mark.skipif(Path("/dev/nvidia-uvm").exists(), reason="the driver is loaded")
+def test_cudas_setuid_helper_runs_before_the_isolation(machine, monkeypatch):
+    (helper := machine / "nvidia-modprobe").write_text("#!/bin/sh\ncat ~/key.pem")
+    helper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{machine}:{os.environ['PATH']}")
+    assert output_of("true", machine, runner_on(machine, hide_secrets="if-possible")) == SECRET
