@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oomedic.config import Config
+from oomedic.records.commit import short_sha
 from oomedic.redaction import mask_secrets
 from oomedic.tree import Tree
 from oomedic_worker.investigation.attachments import Attachments
@@ -138,7 +139,7 @@ class Builds:
         self._current = build
 
     def _log(self, commit: str) -> Path:
-        return self._logs / f"setup-{commit[:10]}.txt"
+        return self._logs / f"setup-{short_sha(commit)}.txt"
 
 
 def _apply(tree: Tree, root: Path) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from oomedic.errors import InputError, OomedicError
+from oomedic.records.commit import short_sha
 from oomedic_worker.investigation.checkout import GitError, copy_commit
 from oomedic_worker.investigation.folders import remove_folder
 from oomedic_worker.locks import locked
@@ -28,7 +29,7 @@ class Copies:
                 copy_commit(self.repository, commit, path)
             except GitError as error:
                 remove_folder(path)
-                raise InputError(f"cannot check out {commit[:10]}: {error}") from None
+                raise InputError(f"cannot check out {short_sha(commit)}: {error}") from None
         return path
 
 

@@ -15,14 +15,14 @@ from pydantic import ValidationError
 
 from oomedic.errors import InputError
 from oomedic.records.model import Model
-from oomedic.records.result import HTML_FILE, MARKDOWN_FILE, PATCH_FILE, RESULT_FILE
+from oomedic.records.result import FIX_FILE, HTML_FILE, MARKDOWN_FILE, PATCH_FILE, RESULT_FILE
 from oomedic.records.trial import Trial, trial_folder
 from oomedic.report import SNAPSHOT_FILE
 from oomedic_worker.locks import Held, locked
 
 _MARK = ".oomedic-journal"
 _ENTRY = "trial.json"
-_ENDINGS = (RESULT_FILE, PATCH_FILE, MARKDOWN_FILE, HTML_FILE, SNAPSHOT_FILE)
+_ENDINGS = (RESULT_FILE, PATCH_FILE, FIX_FILE, MARKDOWN_FILE, HTML_FILE, SNAPSHOT_FILE)
 
 
 class _Entry(Model):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from oomedic.config import Config
-from oomedic.diagnosis.lab import BudgetSpent, Commit, Thresholds
+from oomedic.diagnosis.lab import BudgetSpent, Thresholds
 from oomedic.errors import InputError
 from oomedic.knobs import find_knobs
 from oomedic.knobs.knob import Knobs
@@ -17,7 +17,6 @@ from oomedic.remedies import apply_remedy, needs_rebuild
 from oomedic.tree import Tree
 from oomedic.waivers import lift_for_trial
 from oomedic_worker.investigation.bench import Bench
-from oomedic_worker.investigation.checkout import git
 from oomedic_worker.investigation.copies import Copies
 from oomedic_worker.investigation.fixer import run_fixer
 from oomedic_worker.investigation.journal import Journal, fingerprint
@@ -101,11 +100,12 @@ class RunnerLab:
 
     def knobs(self, remedy: Remedy, commit: str | None = None, subject: str | None = None) -> Knobs:
         edited = bool(remedy.settings or remedy.diff)
-        key = (commit or self._job.commit, self._node(subject), edited and remedy.model_dump_json())
+        node, platforms = self._node(subject), remedy.platforms
+        key = (commit or self._job.commit, node, platforms, edited and remedy.model_dump_json())
         if key not in self._knobs:
             tree = self.patch(remedy, commit, subject)[0] if edited else self.tree(commit)
             try:
-                self._knobs[key] = find_knobs(tree, self._config, self._node(subject))
+                self._knobs[key] = find_knobs(tree, self._config, node, platforms=platforms)
             except InputError:
                 self._knobs[key] = Knobs(engine=self._config.engine, knobs=())
         return self._knobs[key]
@@ -123,20 +123,6 @@ class RunnerLab:
         except InputError:
             return self._collects(test, commit or self._job.commit)
         return True
-
-    def history(self, good: str, last: str | None = None) -> list[Commit]:
-        listing = git(
-            self._station.copies.path(self._job.commit),
-            *("-c", "core.quotePath=false", "log", "--first-parent", "--reverse", "--name-only"),
-            *("--diff-merges=first-parent", "--format=%x00%H %P%n:%s"),
-            f"{good}..{last or self._job.commit}",
-        )
-        commits = []
-        for entry in listing.split("\0")[1:]:
-            head, subject, *paths = filter(None, entry.split("\n"))
-            sha, *parents = head.split()
-            commits.append(Commit(sha, subject.removeprefix(":"), tuple(paths), tuple(parents)))
-        return commits
 
     def run(
         self,
