@@ -5,14 +5,19 @@ from collections.abc import Collection
 
 from oomedic.waivers.waiver import Waiver
 
-_GPU = re.compile(r"(?<![A-Za-z\d])(?:G?[ABHLTV]\d{1,3}[A-Z]?|GH200|MI\d{3}X?)(?![A-Za-z\d])")
-# Every backend but CUDA, by SGLang's name for it.
+# By name, since "V1" and "T5" are no GPUs.
+_GPU = re.compile(
+    r"(?<![A-Za-z\d])(?:G?[ABHV][1238]00X?|H20|A10G?|A[34]0|L4|L20|L40S?|T4|MI\d{3}X?)(?![A-Za-z\d])"
+)
+# Every backend but CUDA, by SGLang's name for it, and the systems on which no trial runs.
 _BACKENDS = {
     "amd": r"amd(?!64)|rocm|hip|mi\d\d[\dx]x?|gfx\d+",
     "npu": "npu|ascend",
+    "windows": "windows|win32",
+    "macos": "macos|darwin",
     **{name: name for name in ("xpu", "hpu", "tpu", "musa", "mlx", "mps", "cpu")},
 }
-_NEGATED = re.compile(r"\bnot [\w.]+")
+_NEGATED = re.compile(r"\bnot [\w.]+|!= \S+")
 # The compute capability of the GPUs that CI platforms are named after.
 _ARCHITECTURES = {
     "sm80": "A100|A30",

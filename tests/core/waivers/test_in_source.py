@@ -33,6 +33,7 @@ def lifted_from(folder, source, test="test_a", **options):
         'pytest.mark.skip(\n    reason="CUDA out "\n    "of memory"\n)',
         "mark.skip(reason=WHY)",
         'pytest.mark.skipif(sm() == 90, reason="OOMs on H100")',
+        'pytest.mark.skipif(is_ci(), reason="T5 OOMs in the V1 engine")',
         f'pytest.mark.skipif(memory() < 90, reason="{BUG}")',
         'pytest.mark.xfail(reason=f"{WHY} in warm-up", strict=False)',
         "pytest.mark.xfail(raises=torch.OutOfMemoryError)",
@@ -147,20 +148,30 @@ def test_removes_the_flag_of_a_table_s_entry_and_names_its_other_readers(tmp_pat
         def test_b(case): ...
         @mark.parametrize("name", ["large"])
         def test_c(name): ...
+        def test_d():
+            for case in MODELS.values(): ...
+        def test_e():
+            run(MODELS["small"])
         """
     lifted = lifted_from(tmp_path, source, "test_a[large]")
-    assert lifted.also_unwaived == ("test_m.py::test_b[large]",)
+    assert lifted.also_unwaived == ("test_m.py::test_b[large]", "test_m.py::test_d")
     listed = [
         waiver.test.partition("::")[2] for waiver in list_waivers(tree_of(tmp_path, {}), Config())
     ]
-    assert listed == ["test_a[large]", "test_b[large]", "test_a[huge]", "test_b[huge]"]
+    assert listed == [
+        *("test_a[large]", "test_b[large]", "test_d"),
+        *("test_a[huge]", "test_b[huge]", "test_d"),
+    ]
 
 
 REGISTERED = """
     register_cuda_ci(
         est_time=90,
         suite="stage-b",
-    «    disabled="OOM on the small runner",
+    «    disabled=(
+            "Runs out of "
+            "memory on the small runner"
+        ),
     »)
     register_cuda_ci(est_time=90, runner_config="4-gpu-b200", disabled="OOM")
     register_amd_ci(est_time=90, suite="stage-b-amd", disabled="OOM")
@@ -185,7 +196,8 @@ def test_enables_a_registered_file_on_the_backend_that_was_verified(tmp_path):
 def test_leaves_a_skip_for_another_backend(tmp_path):
     source = """
         @mark.skipif(is_rocm(), reason="OOM")
-        «@mark.skipif(not is_hip(), reason="OOM")
+        @mark.skipif(sys.platform == "win32", reason="OOM")
+        «@mark.skipif(not is_hip() and sys.platform != "darwin", reason="OOM")
         »def test_a(): ...
         """
     assert lifted_from(tmp_path, source).kept[0].why == "amd was not verified"

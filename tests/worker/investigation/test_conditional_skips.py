@@ -3,6 +3,7 @@
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers import lift_for_trial, lift_waivers
+from support.pocket_project import LONG, TESTS
 from support.trials import Project
 
 SKIPS = {
@@ -51,3 +52,21 @@ def test_a_handler_that_skips_hides_no_oom_from_a_trial(tmp_path):
         """
     seen, tree, lifted = trial(Project(tmp_path, swallowing))
     assert (seen.outcome, tree.edits, len(lifted.kept)) == ("oom", {}, 1)
+
+
+def test_a_repair_leaves_the_skip_of_a_machine_that_it_did_not_run_on(project):
+    skips = """import pytest
+
+
+@pytest.mark.skipif(is_rocm(), reason="OOM on ROCm")
+@pytest.mark.skipif(not is_rocm(), reason="OOM in CI")
+def test_long_context"""
+    project.make_greedy()
+    project.change(
+        TESTS, "def test_long_context", f"is_rocm = lambda: hasattr(LLM, 'hip')\n{skips}"
+    )
+    result = project.investigate(LONG)
+    assert (result.verdict, result.pull_request) == ("tuning", "ready")
+    assert '-@pytest.mark.skipif(not is_rocm(), reason="OOM in CI")' in result.patch
+    assert ' @pytest.mark.skipif(is_rocm(), reason="OOM on ROCm")' in result.patch
+    assert [kept.why for kept in result.waivers.kept] == ["its condition was false in every trial"]

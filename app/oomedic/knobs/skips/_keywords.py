@@ -44,22 +44,30 @@ def flags_in(source: Source, file: str) -> Iterator[Skip]:
 
 
 def flagged_by(flag: Skip, item: Item) -> Callable[[Case], bool]:
-    """Returns a test of whether a case is the flag's entry, or its key in a table that is read."""
-    source = flag.site.source
-    entry = next(n for n in ast.walk(source.module) if flag.site.node in getattr(n, "keywords", ()))
-    read = {node.id for node in ast.walk(item.function.node) if isinstance(node, ast.Name)}
+    """Returns a test of whether a case reaches the flag's entry: itself, by key, or in a loop."""
+    module, function = flag.site.source.module, item.function.node
+    holder = next(each for each in module.body if flag.site.node in ast.walk(each))
+    entry = next(n for n in ast.walk(holder) if flag.site.node in getattr(n, "keywords", ()))
+    table = _names(*getattr(holder, "targets", ()), getattr(holder, "target", None))
     keys = [
         key.value
-        for statement in source.module.body
-        if isinstance(statement, ast.Assign | ast.AnnAssign)
-        and isinstance(table := statement.value, ast.Dict)
-        and read
-        & {node.id for node in ast.iter_child_nodes(statement) if isinstance(node, ast.Name)}
-        for key, value in zip(table.keys, table.values, strict=True)
+        for node in ast.walk(holder)
+        if isinstance(node, ast.Dict) and table & _names(function)
+        for key, value in zip(node.keys, node.values, strict=True)
         if value is entry and isinstance(key, ast.Constant)
     ]
+
+    def always_reaches(node: ast.AST) -> bool:
+        if isinstance(node, ast.Subscript):
+            return bool(table & _names(node.value)) and getattr(node.slice, "value", None) in keys
+        return isinstance(node, ast.For) and bool(table & _names(node.iter))
 
     def is_entry(value: Value) -> bool:
         return any(site.node is entry for site in value.trail) or known(value) in keys
 
-    return lambda case: any(is_entry(value) for row in case for value in row.values)
+    always = any(map(always_reaches, ast.walk(function)))
+    return lambda case: always or any(is_entry(value) for row in case for value in row.values)
+
+
+def _names(*nodes: ast.AST | None) -> set[str]:
+    return {n.id for node in nodes if node for n in ast.walk(node) if isinstance(n, ast.Name)}
