@@ -57,6 +57,12 @@ class WorkflowJob(Model):
     head_branch: str | None = None
     html_url: str | None = None
     labels: tuple[str, ...] = ()
+    runner_name: str | None = "unknown"
+
+    @property
+    def never_ran(self) -> bool:
+        """A new push cancels all that waits, which in a large matrix is hundreds of jobs."""
+        return self.conclusion == "cancelled" and not self.runner_name
 
     def failure(self, repository: str) -> FailedJob:
         return FailedJob(
@@ -157,7 +163,11 @@ def _job(body: bytes) -> Event | Skipped:
     job, repository = hook.workflow_job, hook.repository.full_name
     if job.conclusion is None:
         return Skipped(reason="The job has no conclusion.", repository=repository)
-    return job.failure(repository)
+    failure = job.failure(repository)
+    if job.never_ran:
+        reason = "The job was cancelled before it began."
+        return Skipped(reason=reason, repository=repository, job=failure.job)
+    return failure
 
 
 def _comment(body: bytes) -> Event | Skipped:

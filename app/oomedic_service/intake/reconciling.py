@@ -177,7 +177,8 @@ def _failed_jobs(context: Context, repository: Repository) -> Iterator[FailedJob
                     and (job.completed_at or now()) >= earliest
                 ):
                     sent = github_hooks.WorkflowJob.model_validate(job, from_attributes=True)
-                    yield sent.failure(repository.full_name)
+                    if not sent.never_ran:
+                        yield sent.failure(repository.full_name)
 
 
 def _follow_pulls(context: Context, claim: Claim, repository: Repository) -> None:

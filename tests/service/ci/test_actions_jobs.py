@@ -17,7 +17,7 @@ def test_a_job_that_outlasted_its_time_limit_counts_even_if_unheard(watch):
     assert watch.bug().count == 2
 
 
-def test_a_job_that_was_cancelled_before_it_began_is_no_trouble(tmp_path):
+def test_a_cancelled_job_without_a_log_is_no_trouble(tmp_path):
     with watching(tmp_path, log_wait_seconds=0) as watch:
         for conclusion in ("cancelled", "failure"):
             watch.repo.finish_job(None, conclusion=conclusion)

@@ -81,7 +81,10 @@ def test_only_a_finished_failure_is_one():
         for build in ({"phase": "COMPLETED"}, {"status": "NOT_BUILT"}, {"url": "job/a?b/1/"})
     ] + [
         parse("buildkite", buildkite_hook(SHA, job=job))
-        for job in ({"state": "finished", "exit_status": 0}, {"state": "skipped"})
+        for job in (
+            {"state": "finished", "exit_status": 0},
+            {"state": "canceled", "started_at": None},
+        )
     ]
     assert not any(isinstance(event, FailedJob) for event in others)
 

@@ -23,6 +23,7 @@ GITHUB, JENKINS, BUILDKITE = "/webhooks/github", "/webhooks/jenkins", "/webhooks
 API = "/api/failures"
 SECRETS = {GITHUB: WEBHOOK_SECRET, JENKINS: "for-jenkins", BUILDKITE: "for-kite", API: API_SECRET}
 JOB = {"id": 1, "run_id": 2, "name": "gpu", "conclusion": "failure", "head_sha": SHA, "labels": []}
+NEVER_RAN = {"conclusion": "cancelled", "runner_name": None}
 GOOD = {
     GITHUB: {"action": "completed", "workflow_job": JOB, "repository": {"full_name": REPOSITORY}},
     JENKINS: jenkins_hook(SHA),
@@ -149,6 +150,7 @@ def test_the_size_limit_holds_with_and_without_a_declared_length(client, route):
         ("star", {}, "star events are not used."),
         ("workflow_job", {"action": "queued"}, "The job has not finished (queued)."),
         ("workflow_job", {"workflow_job": JOB | {"conclusion": "success"}}, "did not fail"),
+        ("workflow_job", {"workflow_job": JOB | NEVER_RAN}, "cancelled before it began"),
         ("workflow_job", {"repository": {"full_name": "a/b"}}, "not in OOMEDIC_REPOSITORIES"),
     ],
 )

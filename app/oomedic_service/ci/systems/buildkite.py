@@ -31,12 +31,15 @@ class _Job(Model):
     exit_status: int | None = None
     web_url: str | None = None
     agent_query_rules: tuple[str, ...] | None = None
+    # Null for a job that was cancelled while it waited.
+    started_at: str | None = "unknown"
 
     @property
     def failed(self) -> bool:
         # Webhooks say "finished" for both outcomes where the API says "passed" or "failed".
         finished_badly = self.state == "finished" and bool(self.exit_status)
-        return finished_badly or self.state in ("failed", "timed_out", "canceled")
+        interrupted = self.state == "canceled" and bool(self.started_at)
+        return finished_badly or interrupted or self.state in ("failed", "timed_out")
 
 
 class _PullRequest(Model):

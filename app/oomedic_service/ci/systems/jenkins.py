@@ -182,12 +182,14 @@ class _Jenkins(CiSystem):
         notice, scm = hook.build, hook.build.scm
         repository = repository_of(scm.url or "")
         made = _checkout(scm.commit or "", scm.branch or "", scm.url or "")
-        told = next(iter(_asked_for(notice.parameters)), made)
+        asked = _asked_for(notice.parameters)
+        told = next(iter(asked), made)
         mark = JobMark(name=hook.name, commit=told and told.commit, url=notice.full_url)
         if reason := _unwanted(notice):
             return Skipped(reason=reason, repository=repository, job=mark)
         build = _failed_build(mark, notice.url, notice.status, told)
-        return build.of(repository, told) if repository and told else build
+        # A parameter's commit may be another repository's.
+        return build.of(repository, made) if repository and made and not asked else build
 
     def checkouts(self, settings: Settings, build: FailedBuild) -> list[Checkout]:
         return (
