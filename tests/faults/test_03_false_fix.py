@@ -40,7 +40,6 @@ def test_no_pull_request_unless_it_fails_first_and_then_passes_repeatedly(tmp_pa
 
     def prepare(project):
         project.append(TESTS, IMPOSTORS.format(luck=str(tmp_path / "luck")))
-        project.append(".oomedic.toml", "\n[search]\nmax_trials = 6\n")
         for name in names:
             project.waive(f"{FILE}::{name}")
 
@@ -54,6 +53,7 @@ def test_no_pull_request_unless_it_fails_first_and_then_passes_repeatedly(tmp_pa
         assert verdicts["test_skips_when_lowered"] == "inconclusive"
         assert verdicts["test_passes_only_once"] not in ("tuning", "already_fixed")
         assert on.repo.pulls == []
+        assert not [issue.title for issue in on.repo.issues if "budget" in issue.body]
 
 
 def test_trials_from_two_devices_or_two_trees_are_never_mixed(tmp_path):

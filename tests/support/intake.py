@@ -5,9 +5,13 @@ from datetime import timedelta
 
 from fastapi.testclient import TestClient
 
+from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
 from oomedic.records.remedy import Remedy
-from oomedic.records.result import Result, Verification
+from oomedic.records.result import CURES, Result, Verification
 from oomedic.records.trial import Trial
+from oomedic.remedies import apply_remedy
+from oomedic.tree import Tree
 from oomedic_service.queue.work import enqueue
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import (
@@ -20,6 +24,7 @@ from oomedic_service.store.models import (
     Work,
 )
 from oomedic_service.web import create_app
+from oomedic_worker.investigation.checkout import checked_out
 from support.draining import drain
 from support.github import commit_files, standin
 from support.rows import rows
@@ -27,7 +32,8 @@ from support.stacks import REPOSITORY, WEBHOOK_SECRET, fields, open_context
 
 TEST = "test_models.py::test_decode"
 OTHER_TEST = "test_models.py::test_prefill"
-CONFIG = '[tests]\nroot = "tests"\n'
+CONFIG = '[[knobs]]\nname = "fraction"\nrole = "fraction"\n[tests]\nroot = "tests"\n'
+TESTS = "def test_decode():\n    serve(fraction=0.95)\n\n\ndef test_prefill():\n    pass\n"
 PLATFORMS = """
 [[platforms]]
 name = "H100"
@@ -38,7 +44,7 @@ labels = ["b200"]
 """
 FILES = {
     ".oomedic.toml": CONFIG,
-    "tests/test_models.py": "def test_decode():\n    pass\n\n\ndef test_prefill():\n    pass\n",
+    "tests/test_models.py": TESTS,
 }
 OOM = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
@@ -46,7 +52,7 @@ OOM = (
 )
 # The rest is for runners, or writes pull requests.
 KINDS = (
-    *("triage", "conclude", "reply", "replan", "match_runners", "rerun_waiver"),
+    *("triage", "conclude", "advance", "reply", "replan", "match_runners", "rerun_waiver"),
     *("reconcile", "reconcile_app", "reconcile_ci", "reconcile_repository"),
 )
 
@@ -165,31 +171,35 @@ class Watch:
             row.state = InvestigationState.DONE if verdict else InvestigationState.FAILED
             if verdict:
                 remedy = remedy or (Remedy(settings=settings) if settings else None)
-                row.result = _result(row, outcome, remedy).model_dump(mode="json")
+                row.result = _result(self.repo, row, outcome, remedy).model_dump(mode="json")
             else:
                 row.error = "the disk is full"
             enqueue(session, "conclude", row.id)
         self.settle()
         return queued
 
-    def publish(self, branch="oomedic/decode"):
-        """Leaves the bug as its published pull request would."""
-        self.repo.push({"tests/tuned.txt": branch}, branch=branch)
-        pull = self.repo.open_pull(branch, author="oomedic-bot")
-        with self.context.transaction() as session:
-            bug = session.get(Bug, self.bug().id)
-            bug.pr_number, bug.pr_state, bug.pr_verdict = pull.number, "open", bug.verdict
-            bug.state, bug.branch = "in_review", branch
-        return pull
+    def publish(self):
+        """Lets the service publish what has ended. Returns the newest pull request."""
+        self.settle("publish")
+        return self.repo.pulls[-1]
 
 
-def _result(row, outcome, remedy):
-    test, commit = row.job["test"], row.job["commit"]
+def _result(repo, row, outcome, remedy):
+    job = Job.model_validate(row.job)
+    commit = repo.git("rev-parse", job.commit) if row.pr_number is None else job.commit
     trial = Trial(
-        number=1, purpose="reproduce", commit=commit, tests=(test,), outcome=outcome, seconds=1
+        number=1, purpose="reproduce", commit=commit, tests=(job.test,), outcome=outcome, seconds=1
     )
-    common = {"test": test, "commit": commit, "platform": row.platform, "trials": (trial,)}
+    common = {"test": job.test, "commit": commit, "platform": row.platform, "trials": (trial,)}
     common |= {"meter": "host", "devices": (), "reason": "As the test says."}
     if row.kind == "verify":
-        return Verification(judgement=row.verdict, base=row.job["base"], **common)
-    return Result(verdict=row.verdict, remedy=remedy, **common)
+        return Verification(judgement=row.verdict, base=job.base, **common)
+    result = Result(verdict=row.verdict, remedy=remedy, failing_trial=1, **common)
+    if remedy is None or remedy.too_small_bytes or row.pr_number:
+        return result
+    with checked_out(repo.bare.path, commit) as checkout:
+        tree = Tree(checkout)
+        applied = apply_remedy(remedy, tree, job.config, NodeId.parse(job.test))
+        patch = tree.diff().decode()
+    kind = "ready" if row.verdict in CURES else "draft"
+    return result.model_copy(update={"pull_request": kind, "patch": patch, **dict(applied)})

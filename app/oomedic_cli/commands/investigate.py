@@ -27,6 +27,8 @@ def command(
     wrapper: local.Wrapper = "",
     setup: local.Setup = "",
     pass_env: local.PassEnv = None,
+    fixer: local.Fixer = "",
+    fixer_env: local.FixerEnv = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Carry out a job from the service. The GitHub Actions runner workflow calls this."""
@@ -35,7 +37,7 @@ def command(
         key = Recipient.model_validate_json(job).seal_for
     except ValidationError as error:
         raise InputError(f"--job is not a job: {explain(error)}") from None
-    runner = local.local_runner(memory_limit, devices, wrapper, setup, pass_env)
+    runner = local.local_runner(memory_limit, devices, wrapper, setup, pass_env, fixer, fixer_env)
     if key and out is None:
         raise InputError("this job's result is to be sealed, so give --out the folder to upload")
     with sealed_run(out, key) if key and out else nullcontext(out) as folder:

@@ -35,15 +35,6 @@ def note(session: Session, bug: Bug, kind: str, text: str, actor: str | None = N
     session.add(Event(bug_id=bug.id, kind=kind, text=text, actor=actor))
 
 
-def show_pull_request(bug: Bug) -> None:
-    """Sets the state of a bug that has nothing left but its open pull request."""
-    if (bug.pr_verdict or bug.verdict) in CURES:
-        bug.state, bug.waiting_for = BugState.IN_REVIEW, f"A review of #{bug.pr_number}."
-    else:
-        bug.state = BugState.NEEDS_FIX
-        bug.waiting_for = f"A real fix. #{bug.pr_number} is only a mitigation."
-
-
 def open_failures(session: Session, bug: Bug, *where: ColumnElement[bool]) -> list[Failure]:
     """Newest first."""
     found = select(Failure).where(Failure.bug_id == bug.id, Failure.open, *where)

@@ -1,10 +1,11 @@
 """What the end of an investigation or of a pull request means for a bug."""
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from oomedic.records.result import CURES
-from oomedic_service.bugs import backlog, ledger, replies
+from oomedic_service.bugs import backlog, closing, ledger, rechecks
+from oomedic_service.bugs.states import Step, move
 from oomedic_service.context import Context
 from oomedic_service.github.records import Pull
 from oomedic_service.github.requests import request_answer
@@ -12,7 +13,6 @@ from oomedic_service.intake.reasons import Decision, Reason
 from oomedic_service.queue.work import Claim
 from oomedic_service.scheduling import queueing, rounds
 from oomedic_service.scheduling.planning import DEFECTS
-from oomedic_service.store.columns import now
 from oomedic_service.store.models import (
     Bug,
     BugState,
@@ -31,7 +31,13 @@ def conclude(context: Context, claim: Claim) -> None:
         if investigation.pr_number:
             request_answer(session, investigation)
         if investigation.bug:
-            rounds.advance(session, ledger.lock_bug(session, investigation.bug))
+            bug = ledger.lock_bug(session, investigation.bug)
+            if investigation.pr_number:
+                ending = (investigation.verdict or "no result").replace("_", " ")
+                ledger.note(session, bug, "concluded", f"In #{investigation.pr_number}: {ending}.")
+            elif investigation.kind == "verify":
+                rechecks.conclude(session, bug, investigation)
+            rounds.advance(session, bug)
         backlog.request_next(session, investigation.repository)
 
 
@@ -74,26 +80,56 @@ def pull_request_closed(
     if bug.fixed_at:
         ledger.note(session, bug, "pr_closed", f"#{number} was {state} after the fix.", actor)
     elif merged and verdict in CURES and found.isdisjoint(DEFECTS):
-        bug.times_tuned += verdict == "tuning"
-        if left := unverified(session, bug):
-            _fix_in_part(session, bug, merge_commit, left, actor)
-        else:
-            _fix(session, bug, merge_commit, f"#{number} was merged.", actor)
+        _cure_merged(session, bug, merge_commit, actor)
     elif merged:
         bug.mitigated, bug.fix_commit = True, merge_commit
         bug.verdict = next((defect for defect in DEFECTS if defect in found), bug.verdict)
         ledger.note(session, bug, "mitigated", f"#{number}, a mitigation, was merged.", actor)
-        hold(session, bug, f"A real fix. #{number} only made room for it.")
+        hold(session, bug, Step.UNFIXED, f"A real fix. #{number} only made room for it.")
     else:
         ledger.note(session, bug, "pr_closed", f"#{number} was closed without merging.", actor)
-        hold(session, bug, f"A fix by a person, who closed #{number}. Retry asks for a new one.")
+        why = f"A fix by a person, who closed #{number}. Retry asks for a new one."
+        hold(session, bug, Step.HANDED_OVER, why)
 
 
-def hold(session: Session, bug: Bug, waiting_for: str) -> None:
-    rounds.abandon(session, bug, "The bug now waits for a person.")
+def _cure_merged(session: Session, bug: Bug, commit: str | None, actor: str | None) -> None:
+    verdict, number = bug.pr_verdict or bug.verdict, bug.pr_number
+    scope = closing.scope_of(bug, rounds.standing(session, bug))
+    bug.times_tuned += verdict == "tuning"
+    # A raised memory marker closes its bug too, but the test no longer runs on that device.
+    bug.given_back = verdict != "hardware_floor"
+    if left := unverified(session, bug):
+        _fix_in_part(session, bug, commit, left, actor)
+    else:
+        text = f"#{number} was merged."
+        closing.close_as_fixed(session, bug, commit, text, scope=scope, actor=actor, by_pull=number)
+
+
+def fix_undone(session: Session, bug: Bug) -> None:
+    """A force-push has taken the merge of its fix or mitigation off the default branch."""
+    text = f"{(bug.fix_commit or '')[:10]} is no longer on {bug.repository.default_branch}."
+    ledger.note(session, bug, "reopened", text)
+    if bug.given_back and bug.pr_verdict == "tuning":
+        bug.times_tuned = max(bug.times_tuned - 1, 0)
+    bug.fix_commit, bug.mitigated, bug.given_back = None, False, False
+    # CI may have failed first, and reopened it.
+    if bug.fixed_at or bug.pr_state == "merged":
+        closing.reopen_failures(session, bug)
+        rounds.begin(session, bug, text)
+
+
+def hold(session: Session, bug: Bug, step: Step, waiting_for: str) -> None:
+    queueing.abandon(session, bug, "The bug now waits for a person.")
     bug.held, bug.awaited_tags = True, None
-    if bug.state != BugState.IGNORED:
-        bug.state, bug.waiting_for = BugState.NEEDS_FIX, waiting_for
+    move(session, bug, step, waiting_for)
+
+
+def show_pull_request(session: Session, bug: Bug) -> None:
+    """Sets the state of a bug that has nothing left but its open pull request."""
+    if (bug.pr_verdict or bug.verdict) in CURES:
+        move(session, bug, Step.PROPOSED, f"A review of #{bug.pr_number}.")
+    else:
+        move(session, bug, Step.UNFIXED, f"A real fix. #{bug.pr_number} is only a mitigation.")
 
 
 def follow_pull(
@@ -119,8 +155,8 @@ def _reopened(session: Session, bug: Bug, actor: str | None) -> None:
         return
     bug.pr_state, bug.held = "open", False
     ledger.note(session, bug, "pr_reopened", f"#{bug.pr_number} was reopened.", actor)
-    if bug.state == BugState.NEEDS_FIX:
-        ledger.show_pull_request(bug)
+    if bug.state == BugState.NEEDS_FIX and not bug.fixed_at:
+        show_pull_request(session, bug)
 
 
 def _proposal_closed(
@@ -137,32 +173,30 @@ def _proposal_closed(
     for investigation in unfinished:
         queueing.stop(investigation, f"#{pull.number} was closed.")
     proofs = select(Investigation).where(*here).filter_by(verdict="real_fix")
-    proven = {
-        each.bug_id for each in session.scalars(proofs) if each.job["commit"] == pull.head_sha
-    }
+    proven = {it.bug_id: it for it in session.scalars(proofs) if it.job["commit"] == pull.head_sha}
     landed = pull.merged and pull.base_branch == repository.default_branch
+    there = Failure.pr_number == pull.number
     for bug in bugs:
-        _close_failures(session, bug, Failure.pr_number == pull.number)
+        if ledger.has_failure(session, bug, there, Failure.open.is_(True)):
+            ended = "merged" if pull.merged else "closed"
+            text = f"#{pull.number}, in which it failed, was {ended}."
+            ledger.note(session, bug, "pr_closed", text, actor)
+        closing.close_failures(session, bug, there)
         if landed and bug.id in proven and ledger.fails_on_branch(session, bug):
             bug.mitigated = False
-            text = f"#{pull.number}, verified as a real fix, was merged."
-            _fix(session, bug, pull.merge_commit_sha, text, actor)
-            for number in (bug.pr_number if bug.pr_state == "open" else None, bug.issue_number):
-                if number and number != pull.number:
-                    advice = f"{text} This is no longer needed."
-                    replies.reply(session, repository.id, number, f"fixed-{pull.number}", advice)
+            closing.close_as_fixed(
+                session,
+                bug,
+                pull.merge_commit_sha,
+                f"#{pull.number}, verified as a real fix, was merged.",
+                scope=closing.scope_of(bug, [proven[bug.id]]),
+                actor=actor,
+                by_pull=pull.number,
+            )
         else:
             bug.held = bug.held and ledger.fails_on_branch(session, bug)
             rounds.advance(session, bug)
     return bool(bugs or unfinished)
-
-
-def _fix(session: Session, bug: Bug, commit: str | None, text: str, actor: str | None) -> None:
-    rounds.abandon(session, bug, text)
-    _close_failures(session, bug, Failure.pr_number.is_(None))
-    bug.fix_commit, bug.fixed_at, bug.held = commit, now(), False
-    ledger.note(session, bug, "fixed", text, actor)
-    rounds.advance(session, bug)
 
 
 def _fix_in_part(
@@ -170,17 +204,14 @@ def _fix_in_part(
 ) -> None:
     """The other platforms get a round of their own, which starts from the merged patch."""
     others = Failure.id.not_in([failure.id for failure in left])
-    _close_failures(session, bug, Failure.pr_number.is_(None) & others)
+    closing.close_failures(session, bug, Failure.pr_number.is_(None) & others)
     names = " and ".join(platform_names(left))
     text = f"#{bug.pr_number} was merged. The test has yet to pass on {names}."
     bug.fix_commit = commit
     ledger.note(session, bug, "pr_closed", text, actor)
-    rounds.begin(session, bug, text)
+    if not bug.ignored_by:
+        rounds.begin(session, bug, text)
 
 
 def platform_names(failures: list[Failure]) -> tuple[str, ...]:
     return tuple(sorted({failure.platform or "an unnamed platform" for failure in failures}))
-
-
-def _close_failures(session: Session, bug: Bug, where: ColumnElement[bool]) -> None:
-    session.execute(update(Failure).where(Failure.bug_id == bug.id, where).values(open=False))

@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from oomedic.report import code
 from oomedic_service.bugs import ledger, replies
+from oomedic_service.bugs.states import Step, move
 from oomedic_service.intake.reasons import Decision, Reason
 from oomedic_service.repositories import config_of
 from oomedic_service.scheduling import queueing
@@ -50,6 +51,7 @@ def investigate(session: Session, bug: Bug, failure: Failure) -> Investigation:
         replies.reply(session, bug.repository_id, number, "approval", text)
     if not ledger.fails_on_branch(session, bug):
         bug.held = False
+        move(session, bug, Step.OPENED)
         settle(session, bug)
     return investigation
 
@@ -57,18 +59,27 @@ def investigate(session: Session, bug: Bug, failure: Failure) -> Investigation:
 def settle(session: Session, bug: Bug) -> None:
     """Sets the state of a bug that has no open failure on the default branch."""
     ours = Investigation.bug_id == bug.id, Investigation.kind == "repair"
-    if unfinished := queueing.unfinished(session, *ours):
+    unfinished, failures = queueing.unfinished(session, *ours), ledger.open_failures(session, bug)
+    if failures and bug.state == BugState.FIXED:
+        move(session, bug, Step.OPENED)
+    if unfinished:
         queueing.show(session, bug, unfinished[0])
-    elif failures := ledger.open_failures(session, bug):
+    elif failures:
         number = failures[0].pr_number
         newest = select(Investigation).where(*ours, Investigation.pr_number == number)
         last = session.scalar(newest.order_by(Investigation.id.desc()).limit(1))
         bug.verdict = last.verdict if last else None
-        passes = bug.verdict == "not_reproduced"
-        bug.state = BugState.PASSING if passes else BugState.NEEDS_FIX
-        bug.waiting_for = f"The author of #{number}. It is not known to fail on the default branch."
+        if last and last.error:
+            move(session, bug, Step.STOPPED, f"A retry in #{number}. {last.error}")
+        else:
+            step = Step.PASSED if bug.verdict == "not_reproduced" else Step.HANDED_OVER
+            author = f"The author of #{number}. It is not known to fail on the default branch."
+            move(session, bug, step, author)
+    elif bug.fixed_at and bug.waived_by:
+        waiver = f"The end of the waiver at {bug.waived_by}. The test passed, and does not run."
+        move(session, bug, Step.WAIVED, waiver)
     else:
-        bug.state, bug.waiting_for = BugState.FIXED, ""
+        move(session, bug, Step.FIXED)
 
 
 def _known_cause(session: Session, bug: Bug, before_fix: bool) -> str | None:

@@ -64,8 +64,8 @@ class GitApi(Endpoint):
         files = self._compare(base, head, page=1).get("files", ())
         return {file["filename"]: file.get("patch") for file in files}
 
-    def create_tree(self, files: Mapping[str, tuple[str, bytes]], base: str | None) -> str:
-        """`files` gives each path's mode and content. Without `base`, there are no others."""
+    def create_tree(self, files: Mapping[str, tuple[str, bytes | None]], base: str | None) -> str:
+        """`files` has each path's mode and content; None deletes it. `base` has the others."""
         entries = [
             {"path": path, "mode": mode, "type": "blob", **self._content(content)}
             for path, (mode, content) in files.items()
@@ -89,7 +89,9 @@ class GitApi(Endpoint):
         """GitHub refuses this if it would lose a commit. There is no way here to force it."""
         self._write("PATCH", f"git/refs/heads/{_segments(branch)}", sha=sha, force=False)
 
-    def _content(self, content: bytes) -> dict[str, str]:
+    def _content(self, content: bytes | None) -> dict[str, str | None]:
+        if content is None:
+            return {"sha": None}
         if 0 < len(content) <= _INLINE_BYTES and content.isascii() and b"\0" not in content:
             return {"content": content.decode()}
         encoded = base64.b64encode(content).decode()

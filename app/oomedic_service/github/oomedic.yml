@@ -70,7 +70,8 @@ jobs:
           export GIT_CONFIG_VALUE_0="Authorization: Basic $basic"
           read -ra commits <<< "$COMMITS"
           git init --quiet --bare oomedic/repository
-          git -C oomedic/repository fetch --quiet --no-tags -- "$url" "${commits[@]}"
+          git --git-dir=oomedic/repository config remote.origin.url "$url"
+          git --git-dir=oomedic/repository fetch --quiet -- "$url" "${commits[@]}" '+refs/tags/*:refs/tags/*'
 
       - name: Investigate
         env:

@@ -75,6 +75,10 @@ class PullsApi(Endpoint):
         issue = self._write("POST", "issues", title=title, body=body, labels=list(labels))
         return Issue.model_validate(issue)
 
+    def edit_issue(self, number: int, **changes: str) -> None:
+        """Changes only what is given: the `body`, the `state`."""
+        self._write("PATCH", f"issues/{number}", **changes)
+
     def has_comment(self, number: int, marker: str) -> bool:
         return self._own_comment(number, marker) is not None
 

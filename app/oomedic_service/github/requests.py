@@ -1,4 +1,4 @@
-"""Asking for the work that writes to GitHub. Each joins the caller's transaction."""
+"""Asking for work on GitHub. Each joins the caller's transaction."""
 
 from sqlalchemy.orm import Session
 
@@ -12,6 +12,15 @@ def request_publish(session: Session, bug: Bug) -> None:
 
 def request_refresh(session: Session, bug: Bug, delay: float = 0) -> None:
     enqueue(session, "refresh", bug.id, exclusive=_writing(bug.repository_id), delay=delay)
+
+
+def request_rebuild(session: Session, bug: Bug) -> None:
+    enqueue(session, "rebuild", bug.id, exclusive=_writing(bug.repository_id))
+
+
+def request_sync(session: Session, repository_id: int) -> None:
+    """Asks for the default branch to be read again."""
+    enqueue(session, "sync_waivers", repository_id)
 
 
 def request_answer(session: Session, investigation: Investigation) -> None:

@@ -31,6 +31,12 @@ def minutes_left(session: Session, repository: Repository) -> float:
     return left if left >= least else 0
 
 
+def can_spare(session: Session, repository: Repository) -> bool:
+    """Half of the budget is always left for what fails in CI."""
+    half = config_of(repository).service.gpu_hours_per_day * 30
+    return minutes_left(session, repository) >= half > 0
+
+
 def _spending(session: Session, repository_id: int) -> list[Row[InvestigationState, float]]:
     recent = Investigation.finished_at > now() - timedelta(days=1)
     unfinished = Investigation.finished_at.is_(None) & Investigation.started_at.is_not(None)

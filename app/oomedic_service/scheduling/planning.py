@@ -1,10 +1,12 @@
-"""Which platform to investigate next, so that one patch holds on all. It only decides."""
+"""What to do next for a bug, so that one patch holds on all its platforms. It only decides."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from oomedic.records.remedy import Remedy
 from oomedic.records.result import CURES
+from oomedic_service.scheduling.placement import Place
 
 # Platforms whose needs contradict each other must not take turns for ever.
 MAX_RUNS_PER_PLATFORM = 3
@@ -31,9 +33,80 @@ class Attempt:
     platform: str | None
     verdict: str | None
     remedy: Remedy | None = None
+    ran_out: bool = False
 
 
-def owed(platforms: Sequence[str | None], attempts: Sequence[Attempt]) -> list[str | None]:
+@dataclass(frozen=True)
+class UnderWay:
+    """The investigation that has not ended."""
+
+    place: Place
+    begun: bool
+    # Its runner is there, or was not long ago.
+    attended: bool
+
+
+@dataclass(frozen=True)
+class Round:
+    """A bug's round as it stands."""
+
+    # Where it has failed, in the order of the first failures.
+    places: Sequence[Place]
+    # Those of them that have a runner.
+    served: Sequence[Place]
+    attempts: Sequence[Attempt]
+    under_way: UnderWay | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With neither `keep` nor `run`, the round is over, and whatever is under way is stopped."""
+
+    # Wait for the investigation that is under way.
+    keep: bool
+    run: Place | None
+    unserved: Sequence[Place]
+
+
+def plan(standing: Round) -> Plan:
+    platforms = [*dict.fromkeys(place.platform for place in standing.places)]
+    untried = _still_to_run(platforms, standing.attempts)
+    wanted = [place for name in untried for place in standing.places if place.platform == name]
+    ready = [place for place in wanted if place in standing.served]
+    # Only the first platform is worth waiting for. After it, an answer is better than none.
+    choices = ready or ([] if standing.attempts else wanted)
+    current = standing.under_way
+    # One that has begun has trials to lose, so its runner is given time to come back.
+    keep = current is not None and (current.place in choices or (current.begun and current.attended))
+    run = None if keep else next(iter(choices), None)
+    return Plan(keep, run, [place for place in wanted if place not in ready])
+
+
+class Ending(Enum):
+    FAILED = auto()
+    PASSES_WAIVED = auto()
+    FAILS_OTHERWISE = auto()
+    FIXED = auto()
+    STILL_MITIGATED = auto()
+    PUBLISH = auto()
+
+
+def ending(results: Sequence[Attempt], *, only_waived: bool, mitigated: bool, everywhere: bool) -> Ending:
+    """`only_waived`: CI has reported nothing. `everywhere`: each platform has a result."""
+    if not results:
+        return Ending.FAILED
+    verdicts = {each.verdict for each in results}
+    if only_waived and not any(each.ran_out for each in results):
+        # Most waivers are not about memory, and nobody needs an issue for each.
+        passes = results[0].verdict == "not_reproduced"
+        return Ending.PASSES_WAIVED if passes else Ending.FAILS_OTHERWISE
+    passes = verdicts <= {"already_fixed", "not_reproduced"} and not any(it.remedy for it in results)
+    if passes and mitigated:
+        return Ending.STILL_MITIGATED
+    return Ending.FIXED if passes and everywhere and "already_fixed" in verdicts else Ending.PUBLISH
+
+
+def _still_to_run(platforms: Sequence[str | None], attempts: Sequence[Attempt]) -> list[str | None]:
     """Those not yet tried, then those that were verified with other settings than the latest."""
     latest = _latest(attempts)
     common = common_remedy(attempts)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from oomedic.records.job import Job
+from oomedic_service.bugs.states import Step, move
 from oomedic_service.github.requests import request_dispatch
 from oomedic_service.queue.work import enqueue, runner_queue
 from oomedic_service.repositories import config_of
@@ -22,6 +23,7 @@ from oomedic_service.store.models import (
     InvestigationState,
     Repository,
     RunnerRow,
+    WaiverRow,
 )
 from oomedic_service.store.runners import covers, live_runners
 
@@ -99,6 +101,14 @@ def stop(investigation: Investigation, why: str) -> None:
     investigation.error, investigation.finished_at = why, now()
 
 
+def abandon(session: Session, bug: Bug, why: str) -> None:
+    """Ends the bug's work on the default branch without an answer. The caller holds its lock."""
+    for each in unfinished(session, Investigation.bug_id == bug.id, Investigation.pr_number.is_(None)):
+        stop(each, why)
+    queued = update(WaiverRow).filter_by(bug_id=bug.id, outcome="queued")
+    session.execute(queued.values(outcome="cancelled"))
+
+
 def served(runners: Sequence[RunnerRow], place: Place) -> bool:
     # Listing GitHub's runners takes admin access, so they are taken to exist.
     return place.runner == "actions" or any(covers(runner, place.tag) for runner in runners)
@@ -111,14 +121,14 @@ def place_of_investigation(investigation: Investigation) -> Place:
 def show(session: Session, bug: Bug, investigation: Investigation) -> None:
     """Sets the bug's state to that of its unfinished investigation."""
     attended = served(live_runners(session), place_of_investigation(investigation))
-    if investigation.state == InvestigationState.RUNNING and attended:
-        bug.state, bug.waiting_for = BugState.RUNNING, ""
-    elif investigation.state == InvestigationState.NEEDS_APPROVAL:
+    if investigation.state == InvestigationState.NEEDS_APPROVAL:
         commit, number = investigation.job["commit"], investigation.pr_number
-        bug.state = BugState.NEEDS_APPROVAL
-        bug.waiting_for = f"A maintainer's approval of {commit[:10]}, from a fork, in #{number}."
-    else:
-        bug.state, bug.waiting_for = BugState.WAITING, waits_for(session, investigation)
+        approval = f"A maintainer's approval of {commit[:10]}, from a fork, in #{number}."
+        move(session, bug, Step.UNAPPROVED, approval)
+        return
+    move(session, bug, Step.QUEUED, waits_for(session, investigation))
+    if investigation.state == InvestigationState.RUNNING and attended:
+        move(session, bug, Step.STARTED)
 
 
 def waits_for(session: Session, investigation: Investigation) -> str:

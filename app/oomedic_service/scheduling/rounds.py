@@ -4,15 +4,17 @@
 times and in any order.
 """
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from oomedic.records.remedy import Remedy
-from oomedic_service.bugs import ledger, proposals
+from oomedic_service.bugs import closing, ledger, proposals
+from oomedic_service.bugs.states import Step, move
 from oomedic_service.github.requests import request_publish
 from oomedic_service.repositories import config_of
 from oomedic_service.scheduling import planning, queueing
 from oomedic_service.scheduling.placement import Place
+from oomedic_service.scheduling.planning import Ending
 from oomedic_service.store.columns import Clock
 from oomedic_service.store.models import (
     Bug,
@@ -32,7 +34,7 @@ _ENDED = (InvestigationState.DONE, InvestigationState.FAILED)
 def active(session: Session, bug: Bug) -> Investigation | None:
     """The unfinished investigation on the default branch. There is at most one."""
     ours = Investigation.bug_id == bug.id, Investigation.pr_number.is_(None)
-    return next(iter(queueing.unfinished(session, *ours)), None)
+    return next(iter(queueing.unfinished(session, *ours, Investigation.kind != "verify")), None)
 
 
 def standing(session: Session, bug: Bug) -> list[Investigation]:
@@ -43,7 +45,8 @@ def standing(session: Session, bug: Bug) -> list[Investigation]:
 
 def begin(session: Session, bug: Bug, why: str) -> None:
     """Starts afresh. The caller holds the bug's lock."""
-    if investigation := active(session, bug):
+    on_branch = Investigation.bug_id == bug.id, Investigation.pr_number.is_(None)
+    for investigation in queueing.unfinished(session, *on_branch):
         queueing.stop(investigation, why)
     if bug.pr_state in ("merged", "closed"):
         # That pull request is history, and is never reopened.
@@ -51,21 +54,16 @@ def begin(session: Session, bug: Bug, why: str) -> None:
         bug.branch = bug.pushed_sha = None
         bug.pr_draft = False
     bug.round += 1
-    bug.state, bug.held, bug.fixed_at = BugState.WAITING, False, None
+    bug.held, bug.fixed_at = False, None
+    in_ci = Failure.open.is_(True), Failure.pr_number.is_(None), Failure.source != ledger.BACKLOG
+    bug.given_back = bug.given_back and not ledger.has_failure(session, bug, *in_ci)
+    move(session, bug, Step.OPENED)
     advance(session, bug)
-
-
-def abandon(session: Session, bug: Bug, why: str) -> None:
-    """Ends the round without an answer. The caller holds the bug's lock."""
-    if investigation := active(session, bug):
-        queueing.stop(investigation, why)
-    queued = update(WaiverRow).filter_by(bug_id=bug.id, outcome="queued")
-    session.execute(queued.values(outcome="cancelled"))
 
 
 def advance(session: Session, bug: Bug) -> None:
     """The caller holds the bug's lock."""
-    bug.awaited_tags = None
+    awaited, bug.awaited_tags = bug.awaited_tags, None
     if bug.state == BugState.IGNORED or bug.held:
         return
     failures = ledger.branch_failures(session, bug)
@@ -74,30 +72,29 @@ def advance(session: Session, bug: Bug) -> None:
         return
     places = _places(bug, failures)
     bug.platforms = sorted({*bug.platforms, *(each.platform for each in places if each.platform)})
-    ended = _ended(session, bug)
+    ended, current, runners = _ended(session, bug), active(session, bug), live_runners(session)
     attempts = [_attempt(each) for each in ended]
-    owed = planning.owed([*dict.fromkeys(place.platform for place in places)], attempts)
-    wanted = [place for platform in owed for place in places if place.platform == platform]
-    runners = live_runners(session)
-    ready = [place for place in wanted if queueing.served(runners, place)]
-    bug.awaited_tags = [place.tag for place in wanted if place not in ready] or None
-    # Only the first platform is worth waiting for. After it, an answer is better than none.
-    choices = ready or ([] if ended else wanted)
-
-    current = active(session, bug)
-    if current and _stuck(session, current, choices):
-        queueing.stop(current, "No runner for it was there.")
-        current = None
-    if current is None and choices:
-        if bug.repository.config_error:
-            bug.state = BugState.WAITING
-            bug.waiting_for = f"A config that can be read. {bug.repository.config_error}"
-            return
-        current = _queue(session, bug, choices[0], places[choices[0]], attempts)
-    if current:
+    served = [place for place in places if queueing.served(runners, place)]
+    plan = planning.plan(
+        planning.Round(
+            [*places], served, attempts, _under_way(session, current) if current else None
+        )
+    )
+    bug.awaited_tags = [place.tag for place in plan.unserved] or None
+    if current and plan.keep:
         queueing.show(session, bug, current)
-    elif ended and (ended[-1].id > bug.concluded_id or bug.state == BugState.WAITING):
-        _conclude(session, bug, ended[-1], failures)
+        return
+    if current:
+        queueing.stop(current, "No runner for it was there.")
+    if plan.run and (error := bug.repository.config_error):
+        move(session, bug, Step.QUEUED, f"A config that can be read. {error}")
+    elif plan.run:
+        queueing.show(session, bug, _queue(session, bug, plan.run, places[plan.run], attempts))
+    elif ended:
+        # An open pull request must say which platforms it leaves waived.
+        outdated = bug.pr_state == "open" and awaited != bug.awaited_tags
+        if ended[-1].id > bug.concluded_id or bug.state == BugState.WAITING or outdated:
+            _conclude(session, bug, ended[-1], failures)
 
 
 def _places(bug: Bug, failures: list[Failure]) -> dict[Place, Failure]:
@@ -111,15 +108,14 @@ def _places(bug: Bug, failures: list[Failure]) -> dict[Place, Failure]:
     return places
 
 
-def _stuck(session: Session, investigation: Investigation, choices: list[Place]) -> bool:
+def _under_way(session: Session, investigation: Investigation) -> planning.UnderWay:
     place = queueing.place_of_investigation(investigation)
-    if place in choices:
-        return False
-    if investigation.state == InvestigationState.QUEUED and not investigation.started_at:
-        return True
-    # One that has begun has trials to lose, so its runner is given time to come back.
     lately = select(RunnerRow).where(RunnerRow.alive_until > Clock(-_REBOOT_SECONDS))
-    return not queueing.served(session.scalars(lately).all(), place)
+    return planning.UnderWay(
+        place,
+        begun=investigation.state != InvestigationState.QUEUED or bool(investigation.started_at),
+        attended=queueing.served(session.scalars(lately).all(), place),
+    )
 
 
 def _queue(
@@ -145,26 +141,46 @@ def _conclude(session: Session, bug: Bug, last: Investigation, failures: list[Fa
     fresh, bug.concluded_id = last.id > bug.concluded_id, last.id
     results = standing(session, bug)
     _mark_waivers(session, bug, results)
-    if not results:
-        bug.state = BugState.NEEDS_FIX
-        bug.waiting_for = f"A retry, because the investigation failed: {last.error}"
-        return
-    bug.verdict = results[0].verdict
-    only_waived = all(failure.source == ledger.BACKLOG for failure in failures)
-    if only_waived and not any(map(_ran_out, results)):
-        # Most waivers are not about memory, and nobody needs an issue for each.
-        if bug.verdict == "not_reproduced":
-            bug.state, bug.waiting_for = BugState.PASSING, "It passes, and stays waived."
-        else:
-            bug.state, bug.waiting_for = BugState.IGNORED, "It fails, but not for lack of memory."
-            for failure in failures:
-                failure.open = False
-        return
-    if fresh and bug.verdict == "tuning" and bug.times_tuned:
+    ending = planning.ending(
+        [_attempt(each) for each in results],
+        only_waived=all(failure.source == ledger.BACKLOG for failure in failures),
+        mitigated=bug.mitigated,
+        everywhere={each.platform for each in failures} <= {each.platform for each in results},
+    )
+    if results and ending != Ending.STILL_MITIGATED:
+        bug.verdict = results[0].verdict
+    if fresh:
+        _note_ending(session, bug, last, results)
+    match ending:
+        case Ending.FAILED:
+            why = f"A retry, because the investigation failed: {last.error}"
+            move(session, bug, Step.STOPPED, why)
+        case Ending.PASSES_WAIVED:
+            move(session, bug, Step.PASSED, "It passes, and stays waived.")
+        case Ending.FAILS_OTHERWISE:
+            closing.close_failures(session, bug, Failure.pr_number.is_(None))
+            move(session, bug, Step.IGNORED, "It fails, but not for lack of memory.")
+        case Ending.STILL_MITIGATED:
+            move(session, bug, Step.UNFIXED, "A real fix. It passes with the merged mitigation.")
+        case Ending.FIXED:
+            commit = (results[0].result or {})["commit"]
+            text = f"The test passes at {commit[:10]}, with nothing left to change."
+            closing.close_as_fixed(session, bug, commit, text, scope=closing.scope_of(bug, results))
+        case Ending.PUBLISH:
+            move(session, bug, Step.QUEUED)
+            move(session, bug, Step.STARTED, "Its result to be published.")
+            request_publish(session, bug)
+
+
+def _note_ending(
+    session: Session, bug: Bug, last: Investigation, results: list[Investigation]
+) -> None:
+    verdict = results[0].verdict if results else None
+    text = f"The verdict is {verdict}." if verdict else f"The investigation failed: {last.error}"
+    ledger.note(session, bug, "concluded", text.replace("_", " ") if verdict else text)
+    if verdict == "tuning" and bug.times_tuned:
         again = f"This is tuning number {bug.times_tuned + 1} of this test. Look for what grows."
         ledger.note(session, bug, "tuned_again", again)
-    bug.state, bug.waiting_for = BugState.RUNNING, "Its result to be published."
-    request_publish(session, bug)
 
 
 def _mark_waivers(session: Session, bug: Bug, results: list[Investigation]) -> None:
@@ -187,7 +203,11 @@ def _ran_out(investigation: Investigation) -> bool:
 
 def _ended(session: Session, bug: Bug) -> list[Investigation]:
     found = select(Investigation).filter_by(bug_id=bug.id, round=bug.round, pr_number=None)
-    found = found.where(Investigation.state.in_(_ENDED)).order_by(Investigation.id)
+    found = (
+        found.filter_by(kind="repair")
+        .where(Investigation.state.in_(_ENDED))
+        .order_by(Investigation.id)
+    )
     return list(session.scalars(found.options(undefer(Investigation.result))))
 
 
@@ -199,4 +219,5 @@ def _attempt(investigation: Investigation) -> planning.Attempt:
         investigation.platform,
         investigation.verdict if done else None,
         Remedy.model_validate(remedy) if remedy else None,
+        _ran_out(investigation),
     )

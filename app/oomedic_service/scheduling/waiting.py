@@ -72,6 +72,11 @@ def replan(context: Context, claim: Claim) -> None:
     _advance(claim, bug_ids)
 
 
+def advance_bug(context: Context, claim: Claim) -> None:
+    """For one bug's event that moves another, whose lock it must not wait for."""
+    _advance(claim, [claim.subject_id])
+
+
 def _advance(claim: Claim, bug_ids: Iterable[int]) -> None:
     for bug_id in sorted(bug_ids):
         with claim.transaction() as session:

@@ -20,6 +20,22 @@ def upgrade() -> None:
     _name_the_jobs()
     op.add_column("waivers", _flag("requested"))
     op.execute("UPDATE waivers SET requested = TRUE, outcome = NULL WHERE outcome = 'requested'")
+    _extend_the_bugs()
+
+
+def _extend_the_bugs() -> None:
+    for name in ("step", "waived_by", "watched_sha", "issue_state"):
+        op.add_column("bugs", sa.Column(name, sa.Text))
+    op.add_column("bugs", sa.Column("fix_scope", sa.JSON))
+    op.add_column("bugs", _flag("given_back"))
+    op.execute("UPDATE bugs SET issue_state = 'open' WHERE issue_number IS NOT NULL")
+    op.execute(
+        "UPDATE bugs SET step = 'stopped' WHERE state = 'needs_fix' AND waiting_for LIKE 'A retry%'"
+    )
+    op.execute(
+        "UPDATE bugs SET given_back = TRUE WHERE state = 'fixed' AND pr_state = 'merged' "
+        "AND COALESCE(pr_verdict, '') <> 'hardware_floor'"
+    )
 
 
 def _flag(name: str) -> sa.Column[bool]:

@@ -7,10 +7,10 @@ from oomedic_service.store.models import Investigation
 from support.intake import OTHER_TEST
 
 
-def _in_review(watch, verdict="tuning", branch="oomedic/decode"):
+def _in_review(watch, verdict="tuning"):
     watch.fail()
     watch.end(verdict, fraction=0.8)
-    return watch.publish(branch)
+    return watch.publish()
 
 
 def _merge(watch, pull):
@@ -37,8 +37,11 @@ def test_a_merged_tuning_closes_the_bug_and_a_recurrence_reopens_it(any_watch):
     bug = watch.bug()
     assert (bug.state, bug.count, bug.pr_number, bug.fixed_at) == ("waiting", 3, None, None)
     watch.end("tuning", fraction=0.7)
-    assert watch.history() == ["failed", "fixed", "failed", "reopened", "tuned_again"]
-    _merge(watch, watch.publish("oomedic/again"))
+    assert watch.history() == [
+        *("failed", "concluded", "pr_opened", "fixed"),
+        *("failed", "reopened", "concluded", "tuned_again"),
+    ]
+    _merge(watch, watch.publish())
     assert watch.bug().times_tuned == 2
 
 
@@ -148,6 +151,6 @@ def test_after_a_mitigation_a_pull_requests_oom_is_its_own(watch):
 def test_a_bug_that_was_already_fixed_reopens_if_the_test_runs_out_again(watch):
     watch.fail()
     watch.end("already_fixed")
-    watch.act(lambda session, bug, actor: setattr(bug, "state", "passing"))
+    assert (watch.bug().state, watch.repo.threads) == ("fixed", [])
     watch.repo.push({"a": "1"})
     assert watch.fail().decision == "reopened"

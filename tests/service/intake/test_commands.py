@@ -1,5 +1,5 @@
 from oomedic_service.store.models import Approval, Delivery, Investigation
-from support.intake import OTHER_TEST, PLATFORMS, TEST
+from support.intake import OTHER_TEST, PLATFORMS, TEST, TESTS
 
 
 def test_only_people_with_write_access_are_heard(watch):
@@ -105,7 +105,7 @@ def test_a_real_fix_tells_the_open_mitigation_that_it_is_not_needed(watch):
     watch.fail()
     watch.end("leak", fraction=0.6)
     mitigation = watch.publish()
-    fix = watch.propose({"tests/test_models.py": "def test_decode(): pass\n"})
+    fix = watch.propose({"tests/test_models.py": TESTS + "# Mended.\n"})
     watch.say(fix.number, "/oomedic verify")
     watch.end("real_fix")
     watch.repo.merge(fix.number)

@@ -110,8 +110,8 @@ def test_with_mitigations_off_the_evidence_goes_into_one_issue(watch):
 
 
 def test_a_pull_request_closes_the_issue_that_came_before_it(watch):
-    issue = watch.repair(verdict="already_fixed", **NO_PATCH)
-    assert issue.title.startswith("test_long_context ran out of memory. Already fixed")
+    issue = watch.repair(verdict="not_reproduced", **NO_PATCH)
+    assert issue.title.startswith("test_long_context ran out of memory, and passes")
     assert (watch.bug().state, watch.repo.issues) == ("passing", [issue])
     watch.act(actions.retry)
     watch.finish()

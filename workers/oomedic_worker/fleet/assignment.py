@@ -2,7 +2,8 @@
 
 import logging
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import func, select, update
@@ -12,28 +13,30 @@ from oomedic.errors import InputError, OomedicError
 from oomedic.records.job import Job
 from oomedic.records.trial import Trial
 from oomedic.redaction import redact
+from oomedic_service.bugs.states import Step
 from oomedic_service.context import Context
 from oomedic_service.queue.work import Claim, Later
 from oomedic_service.store import results
 from oomedic_service.store.evidence import store_folder
 from oomedic_service.store.models import (
-    BugState,
     Investigation,
     TrialRow,
     Work,
 )
+from oomedic_worker.fleet.disk import DiskFull, require_space
 from oomedic_worker.fleet.runner_settings import runner_from
 from oomedic_worker.investigation.checkout import GitError
 from oomedic_worker.investigation.investigate import investigate
 from oomedic_worker.investigation.processes.environment import known_secrets
 from oomedic_worker.investigation.trial import Cancelled, SetupError, end_orphans
-from oomedic_worker.tasks.admission import admit
+from oomedic_worker.tasks.admission import admit, show
 from oomedic_worker.tasks.housekeeping import remove_ended_folders, result_folder
 from oomedic_worker.tasks.mirror import mirror
 
 log = logging.getLogger(__name__)
 
 _CANCEL_POLL_SECONDS = 1
+_SPACE_WAIT_SECONDS = 60
 
 
 def run_assignment(context: Context, claim: Claim) -> None:
@@ -44,19 +47,20 @@ def run_assignment(context: Context, claim: Claim) -> None:
     job = Job.model_validate(row.job)
     commits = filter(None, (job.commit, job.failed, job.good, job.base))
     refs = [row.ref] if row.ref else []
-    with ExitStack() as stack:
+    with _waiting_for_space(context, claim), ExitStack() as stack:
         try:
             fetched = mirror(context, row.repository.full_name, refs, commits)
             repository = stack.enter_context(fetched)
         except Later as later:
-            _show_wait(claim, redact(later.why, context.settings.secrets()))
+            # A runner has credentials of its own, and only its log would tell that they are wrong.
+            why = redact(later.why, context.settings.secrets())
+            show(claim, Step.DELAYED, f"The runner {claim.owner} to fetch the repository: {why}")
             raise
         admitted = admit(claim, row, repository, claim.owner)
         if admitted is not None:
             with result_folder(context, row) as folder:
-                _Run(context, claim, row.repository.full_name).investigate(
-                    admitted, repository, folder
-                )
+                run = _Run(context, claim, row.repository.full_name)
+                run.investigate(admitted, repository, folder)
     remove_ended_folders(context)
 
 
@@ -66,12 +70,20 @@ def fail_assignment(_context: Context, claim: Claim, why: str) -> None:
             results.fail_investigation(session, row, why)
 
 
-def _show_wait(claim: Claim, why: str) -> None:
-    """A runner has credentials of its own, and only its log would tell that they are wrong."""
-    with claim.transaction() as session:
-        row = results.unfinished_investigation(session, claim.subject_id, with_bug=True)
-        if row and row.bug and row.bug.state == BugState.WAITING:
-            row.bug.waiting_for = f"The runner {claim.owner} to fetch the repository: {why}"
+@contextmanager
+def _waiting_for_space(context: Context, claim: Claim) -> Iterator[None]:
+    """The journal keeps the trials that ended before the disk was full."""
+    try:
+        require_space(context.settings)
+        try:
+            yield
+        except (OSError, OomedicError):
+            require_space(context.settings)
+            raise
+    except DiskFull as full:
+        why = f"Disk space on the runner {claim.owner}: {full}."
+        show(claim, Step.DELAYED, why)
+        raise Later(_SPACE_WAIT_SECONDS, why) from None
 
 
 class _Run:
@@ -125,6 +137,7 @@ class _Run:
                 # The cap is for work that gets nowhere, not for a long run on restless machines.
                 session.execute(update(Work).filter_by(id=claim.work_id).values(attempts=1))
             results.store_trial(session, row, trial, self._secrets)
+        require_space(self._context.settings)
 
     def _should_stop(self) -> bool:
         if time.monotonic() - self._asked_at >= _CANCEL_POLL_SECONDS:

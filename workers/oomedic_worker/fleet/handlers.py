@@ -29,6 +29,7 @@ class Handler:
 HANDLERS: dict[str, Handler] = {
     "triage": Handler(deliveries.triage, give_up=deliveries.give_up),
     "conclude": Handler(lifecycle.conclude),
+    "advance": Handler(waiting.advance_bug),
     "reply": Handler(replies.send_reply),
     "replan": Handler(waiting.replan),
     "match_runners": Handler(waiting.match_runners, every_seconds=15),
@@ -43,6 +44,7 @@ HANDLERS: dict[str, Handler] = {
     "dispatch": Handler(follow_run, give_up=fail_assignment),
     "publish": Handler(publishing.publish, give_up=publishing.fail_publication),
     "answer": Handler(publishing.answer),
+    "rebuild": Handler(publishing.rebuild),
     "refresh": Handler(publishing.refresh),
     "refresh_all": Handler(publishing.refresh_all, every_seconds=600),
     "expire": Handler(expire, every_seconds=3600),

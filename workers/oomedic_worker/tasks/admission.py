@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 
 from oomedic.errors import InputError
 from oomedic.records.job import Job
+from oomedic_service.bugs.states import Step, show_progress
 from oomedic_service.queue.work import Claim, Later
 from oomedic_service.scheduling import budget
 from oomedic_service.store import results
@@ -20,6 +21,13 @@ _BUDGET_WAIT_SECONDS = 300
 def admit(claim: Claim, row: Investigation, repository: Path, runner_name: str) -> Job | None:
     """Marks it running, and gives its job within the budget. None if it has been cancelled."""
     return _start(claim, _pin(Job.model_validate(row.job), row, repository), runner_name)
+
+
+def show(claim: Claim, step: Step, waiting_for: str) -> None:
+    """Says on the bug what its investigation waits for."""
+    with claim.transaction() as session:
+        if row := results.unfinished_investigation(session, claim.subject_id, with_bug=True):
+            show_progress(session, row, step, waiting_for)
 
 
 def _pin(job: Job, row: Investigation, repository: Path) -> Job:
@@ -52,8 +60,7 @@ def _start(claim: Claim, job: Job, runner_name: str) -> Job | None:
             row.started_at = now()
             _mark_running(session, row, runner_name, "Started")
             return job
-        if row.bug and row.bug.state == BugState.WAITING:
-            row.bug.waiting_for = budget.WAITING_FOR
+        show_progress(session, row, Step.DELAYED, budget.WAITING_FOR)
     raise Later(_BUDGET_WAIT_SECONDS, budget.WAITING_FOR)
 
 
@@ -62,9 +69,7 @@ def _mark_running(session: Session, row: Investigation, runner: str, verb: str) 
     row.runner_name = runner
     if row.bug is None:
         return
-    if row.bug.state == BugState.WAITING:
-        row.bug.state = BugState.RUNNING
-        row.bug.waiting_for = ""
+    show_progress(session, row, Step.STARTED)
     platform = f" for {row.platform}" if row.platform else ""
     text = f"{verb} the investigation{platform} on {runner}."
     session.add(Event(bug_id=row.bug.id, kind="started", text=text))

@@ -1,4 +1,4 @@
-"""Reads the default branch's waivers into the backlog."""
+"""Reads the default branch's waivers into the backlog, and has the bugs follow the branch."""
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
@@ -14,6 +14,7 @@ from oomedic_service.store.columns import now
 from oomedic_service.store.models import Bug, Repository, WaiverRow
 from oomedic_worker.investigation.checkout import checked_out, resolve
 from oomedic_worker.investigation.waiver_history import DatedWaiver, date_waivers
+from oomedic_worker.tasks.branch_watch import Branch, follow_branch
 from oomedic_worker.tasks.mirror import mirror
 
 
@@ -30,14 +31,18 @@ def sync_waivers(context: Context, claim: Claim) -> None:
         tip = resolve(bare, f"refs/heads/{repository.default_branch}")
         with checked_out(bare, tip) as folder:
             tree = Tree(folder)
+            waivers = list_waivers(tree, config)
             found = [
                 (dated, rerun_id(tree, config, dated.waiver))
-                for dated in date_waivers(folder, list_waivers(tree, config))
+                for dated in date_waivers(folder, waivers)
             ]
-    with claim.transaction() as session:
-        _store(session, repository, [(dated, str(test) if test else None) for dated, test in found])
-        session.get_one(Repository, repository.id).waivers_read_at = now()
-        backlog.request_next(session, repository)
+            with claim.transaction() as session:
+                _store(
+                    session, repository, [(it, str(test) if test else None) for it, test in found]
+                )
+                session.get_one(Repository, repository.id).waivers_read_at = now()
+                backlog.request_next(session, repository)
+            follow_branch(context, claim, Branch(repository, bare, tip, folder, waivers))
 
 
 def _store(

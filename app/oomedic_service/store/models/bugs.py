@@ -36,6 +36,8 @@ class Bug(Table):
     repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"))
     test: Mapped[str] = mapped_column(Key)
     state: Mapped[BugState] = mapped_column(default=BugState.WAITING)
+    # The `bugs.states.Step` that led to the state. None if the first release took it.
+    step: Mapped[str | None]
     waiting_for: Mapped[str] = mapped_column(Prose(4000), default="")
     verdict: Mapped[str | None]
     count: Mapped[int] = mapped_column(default=0)
@@ -54,6 +56,8 @@ class Bug(Table):
     pushed_sha: Mapped[str | None]
     issue_number: Mapped[int | None]
     issue_url: Mapped[str | None]
+    # open, closed, or withdrawn if it was oomedic that closed it.
+    issue_state: Mapped[str | None]
     times_tuned: Mapped[int] = mapped_column(default=0)
     mitigated: Mapped[bool] = mapped_column(default=False)
     fixed_at: Mapped[datetime | None]
@@ -61,6 +65,13 @@ class Bug(Table):
     pr_verdict: Mapped[str | None]
     # The merge of the last fix or mitigation. A failure without it is no recurrence.
     fix_commit: Mapped[str | None]
+    # Where the test passed when it was fixed, as an `oomedic.records.remedy.Remedy`.
+    fix_scope: Mapped[dict[str, Any] | None]
+    # A pull request of ours made the test run again, and CI has not seen it run out since.
+    given_back: Mapped[bool] = mapped_column(default=False)
+    # The "path:line" of what keeps the test from running, as of the branch's tip `watched_sha`.
+    waived_by: Mapped[str | None]
+    watched_sha: Mapped[str | None]
     # Rises with each retry and recurrence. Only its own investigations count.
     round: Mapped[int] = mapped_column(default=0)
     # The newest investigation that has been concluded.

@@ -5,6 +5,7 @@ from datetime import datetime
 from oomedic.errors import InputError
 from oomedic.records.job import Job
 from oomedic.report.wording import duration
+from oomedic_service.bugs.states import Step
 from oomedic_service.context import Context
 from oomedic_service.github import NotFound, Repo
 from oomedic_service.github.records import Run
@@ -15,7 +16,7 @@ from oomedic_service.store.models import BugState, Investigation, InvestigationS
 from oomedic_service.store.results import unfinished_investigation
 from oomedic_worker.tasks.actions import starting
 from oomedic_worker.tasks.actions.collecting import collect
-from oomedic_worker.tasks.admission import admit
+from oomedic_worker.tasks.admission import admit, show
 from oomedic_worker.tasks.mirror import mirror
 
 _RUNNER_NAME = "GitHub Actions"
@@ -53,7 +54,7 @@ def _load(context: Context, claim: Claim) -> Investigation:
 def _admit(context: Context, claim: Claim, row: Investigation) -> None:
     if dry_run(context.settings, row.repository):
         why = "The end of the dry run, which starts no workflow on GitHub."
-        _show(claim, BugState.WAITING, why)
+        show(claim, Step.DELAYED, why)
         raise Later(_LONGEST_POLL_SECONDS, why)
     job = Job.model_validate(row.job)
     commits = filter(None, (job.commit, job.failed, job.good, job.base))
@@ -95,7 +96,7 @@ def _watch(context: Context, claim: Claim, repo: Repo, row: Investigation, run: 
                 f"its workflow run was cancelled after {limit} minutes: {run.html_url}"
             )
         _account(claim, now())
-        _show(claim, BugState.RUNNING, f"Its workflow run: {run.html_url}")
+        show(claim, Step.STARTED, f"Its workflow run: {run.html_url}")
         return
     labels = ", ".join(starting.labels_of(row))
     patience = context.settings.actions_wait_seconds
@@ -108,7 +109,7 @@ def _watch(context: Context, claim: Claim, repo: Repo, row: Investigation, run: 
     with claim.transaction() as session:
         # Time in GitHub's queue is not GPU time.
         session.get_one(Investigation, row.id).started_at = now()
-    _show(claim, BugState.WAITING, f"A GitHub Actions runner with the labels {labels}.")
+    show(claim, Step.DELAYED, f"A GitHub Actions runner with the labels {labels}.")
 
 
 def _withdraw(context: Context, repo: Repo, row: Investigation) -> None:
@@ -124,14 +125,6 @@ def _account(claim: Claim, until: datetime) -> None:
     with claim.transaction() as session:
         if (row := unfinished_investigation(session, claim.subject_id)) and row.started_at:
             row.gpu_seconds = max((until - row.started_at).total_seconds(), 0)
-
-
-def _show(claim: Claim, state: BugState, waiting_for: str) -> None:
-    with claim.transaction() as session:
-        row = unfinished_investigation(session, claim.subject_id, with_bug=True)
-        bug = row.bug if row and row.pr_number is None else None
-        if bug and bug.state in (BugState.WAITING, BugState.RUNNING):
-            bug.state, bug.waiting_for = state, waiting_for
 
 
 def _since(moment: datetime | None) -> float:

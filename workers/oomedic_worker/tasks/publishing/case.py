@@ -10,14 +10,16 @@ from sqlalchemy.orm import Session
 from oomedic.config import Config
 from oomedic.config.pull_requests import PullRequests
 from oomedic.records.job import Job
-from oomedic.records.result import CURES, PATCH_FILE, Result
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import CURES, Result
 from oomedic_service.bugs import ledger, lifecycle
+from oomedic_service.bugs.states import Step, move
 from oomedic_service.context import Context
 from oomedic_service.github import Repo
+from oomedic_service.github.description import digest
 from oomedic_service.queue.work import Claim
 from oomedic_service.repositories import config_of
 from oomedic_service.scheduling import rounds
-from oomedic_service.store.evidence import read_evidence
 from oomedic_service.store.models import Bug, BugState, Investigation
 from oomedic_service.store.results import load_result
 
@@ -33,18 +35,16 @@ class Tested:
     investigation: Investigation
     result: Result
     config: Config
-    patch: bytes
+    remedy: Remedy | None
+    patch: str
 
     @classmethod
-    def load(cls, session: Session, investigation: Investigation) -> Self:
+    def load(cls, investigation: Investigation) -> Self:
         result = load_result(investigation)
         assert isinstance(result, Result)
         config = Job.model_validate(investigation.job).config or Config()
-        # Evidence expires. The result's own copy is exact unless a file is not UTF-8.
-        patch = (
-            read_evidence(session, investigation.id, PATCH_FILE) or (result.patch or "").encode()
-        )
-        return cls(investigation, result, config, patch)
+        remedy = result.remedy if result.pull_request else None
+        return cls(investigation, result, config, remedy, result.patch or "")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Case:
             bug = session.get(Bug, claim.subject_id)
             if bug is None or not _wanted(session, bug):
                 return None
-            tested = [Tested.load(session, each) for each in rounds.standing(session, bug)]
+            tested = [Tested.load(each) for each in rounds.standing(session, bug)]
             urls = (failure.job_url for failure in ledger.branch_failures(session, bug))
             url = next(filter(None, urls), None)
             unverified = lifecycle.platform_names(lifecycle.unverified(session, bug))
@@ -85,7 +85,7 @@ class Case:
 
     @property
     def patched(self) -> list[Tested]:
-        return [each for each in self.tested if each.result.remedy and each.result.pull_request]
+        return [each for each in self.tested if each.remedy]
 
     @property
     def is_cure(self) -> bool:
@@ -105,6 +105,11 @@ class Case:
     def marker(self) -> str:
         """Names these results in a comment."""
         return marker_of(max((each.investigation for each in self.tested), key=lambda it: it.id))
+
+    @property
+    def edition(self) -> str:
+        """Names these results, with what can change about them while no trial runs."""
+        return f"{self.marker}-{digest(repr(self.unverified))}" if self.unverified else self.marker
 
     @contextmanager
     def locked(self) -> Iterator[tuple[Session, Bug]]:
@@ -126,9 +131,9 @@ class Case:
         with self.current():
             pass
 
-    def settle(self, state: BugState, waiting_for: str) -> None:
-        with self.current() as (_, bug):
-            bug.state, bug.waiting_for = state, waiting_for
+    def settle(self, step: Step, waiting_for: str) -> None:
+        with self.current() as (session, bug):
+            move(session, bug, step, waiting_for)
 
 
 def marker_of(investigation: Investigation) -> str:
@@ -137,5 +142,5 @@ def marker_of(investigation: Investigation) -> str:
 
 
 def _wanted(session: Session, bug: Bug) -> bool:
-    over = bug.held or bug.state in (BugState.IGNORED, BugState.FIXED)
+    over = bug.held or bug.fixed_at or bug.state in (BugState.IGNORED, BugState.FIXED)
     return not over and rounds.active(session, bug) is None

@@ -1,10 +1,10 @@
 """A bug's one issue, for evidence that no pull request carries."""
 
 from oomedic_service.bugs import ledger
+from oomedic_service.bugs.states import Step
 from oomedic_service.github import NotFound
 from oomedic_service.github.records import Issue
 from oomedic_service.github.wording import is_marked, marked, shorten, slug
-from oomedic_service.store.models import BugState
 from oomedic_worker.tasks.publishing.case import Case
 from oomedic_worker.tasks.publishing.reporting import Report
 
@@ -16,12 +16,16 @@ def report_in_issue(case: Case) -> None:
         issue = _find(case, marker)
         if issue is None or not is_marked(issue.body, case.marker):
             issue = _write(case, issue, marker)
+        if issue.state != "open" and case.bug.issue_state == "withdrawn":
+            case.repo.edit_issue(issue.number, state="open")
+            issue = case.repo.issue(issue.number)
     except NotFound as error:
         if error.status != 410:
             raise
         _settle(case, "The evidence is on this page only, because the repository has no issues.")
         return
     with case.locked() as (session, bug):
+        bug.issue_state = issue.state
         if bug.issue_number != issue.number:
             bug.issue_number, bug.issue_url = issue.number, issue.html_url
             ledger.note(session, bug, "issue_opened", f"Opened #{issue.number}: {issue.title}")
@@ -55,7 +59,8 @@ def _write(case: Case, issue: Issue | None, marker: str) -> Issue:
 
 def _settle(case: Case, where: str) -> None:
     if case.verdict in ("not_reproduced", "already_fixed") and not case.patched:
-        case.settle(BugState.PASSING, f"It passes when it is run again. {where}")
+        case.settle(Step.PASSED, f"It passes when it is run again. {where}")
+    elif case.is_cure:
+        case.settle(Step.HANDED_OVER, f"A person to apply the patch. {where}")
     else:
-        what = "A person to apply the patch" if case.is_cure else "A real fix"
-        case.settle(BugState.NEEDS_FIX, f"{what}. {where}")
+        case.settle(Step.UNFIXED, f"A real fix. {where}")

@@ -1,5 +1,6 @@
 """The tested patch, made again on the tip of the default branch."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from oomedic.remedies import apply_remedy, merge_remedies
 from oomedic.tree import Tree
 from oomedic_service.github.manners import template_path
 from oomedic_worker.investigation.checkout import checked_out, git, resolve
-from oomedic_worker.tasks.mirror import mirror
+from oomedic_worker.tasks.mirror import has_commit, mirror
 from oomedic_worker.tasks.publishing.case import Case, Tested
+
+_Lines = Counter[tuple[str, str]]
 
 
 class Stale(Exception):
@@ -26,8 +29,8 @@ class StillWaived(Exception):
 class Patch:
     tip: str
     tip_tree: str
-    # Each changed file's mode and new content.
-    files: dict[str, tuple[str, bytes]]
+    # Each changed file's mode and new content. None deletes it.
+    files: dict[str, tuple[str, bytes | None]]
     # The repository's pull request template.
     template: bytes
     diff: bytes
@@ -39,41 +42,63 @@ def patch_on_tip(case: Case) -> Patch:
     with mirror(case.context, repository.full_name) as bare:
         tip = resolve(bare, f"refs/heads/{repository.default_branch}")
         with checked_out(bare, tip) as checkout:
-            (tree, applied), *others = [_remade(each, checkout, tip) for each in case.patched]
-            if others or case.unverified:
-                remedies = [each.result.remedy for each in case.patched if each.result.remedy]
-                merged = merge_remedies(remedies).model_copy(update={"unverified": case.unverified})
-                tree, applied = _applied(case.patched[0], merged, checkout)
-            if not tree.edits:
+            for each in case.patched:
+                _check_fit(each, bare, checkout, tip)
+            merged = merge_remedies([each.remedy for each in case.patched if each.remedy])
+            merged = merged.model_copy(update={"unverified": case.unverified})
+            tree, applied = _applied(case.patched[0], merged, checkout)
+            contents = tree.edits | dict.fromkeys(tree.deleted)
+            if not contents and case.unverified:
                 raise StillWaived
-            listing = _entries(bare, tip, *tree.edits)
-            files = {path: (listing[path], content) for path, content in tree.edits.items()}
+            if not contents:
+                raise Stale(f"At {tip[:10]} the patch has nothing left to change.")
+            modes = _entries(bare, tip, *contents)
+            files = {path: (modes.get(path, "100644"), contents[path]) for path in contents}
             template = template_path([*_entries(bare, tip, ".", ".github/", "docs/")])
             text = tree.read(template) if template and tree.exists(template) else b""
             tip_tree = git(bare, "rev-parse", f"{tip}^{{tree}}")
             return Patch(tip, tip_tree, files, text, tree.diff(), applied)
 
 
-def changed_lines(diff: bytes) -> list[bytes]:
-    """A diff's file names and its added and removed lines, without their places and context."""
-    return [line for line in diff.split(b"\n") if line.startswith((b"+", b"-"))]
-
-
-def _remade(tested: Tested, checkout: Path, tip: str) -> tuple[Tree, Applied]:
-    result = tested.result
-    assert result.remedy
+def _check_fit(tested: Tested, bare: Path, checkout: Path, tip: str) -> None:
+    """Raises unless the remedy makes the tested patch on the tip, apart from its waivers."""
+    commit, lines = tested.result.commit, _changed_lines(tested.patch)
+    why = "its lines have changed"
     try:
-        tree, applied = _applied(tested, result.remedy, checkout)
-        if changed_lines(tree.diff()) == changed_lines(tested.patch):
-            return tree, applied
-        why = "its lines have changed"
+        whole, beyond_waivers = _remade(tested, checkout)
+        if whole == lines:
+            return
+        if tip != commit and has_commit(bare, commit):
+            with checked_out(bare, commit) as then:
+                if _remade(tested, then) == (lines, beyond_waivers):
+                    return
     except InputError as error:
         why = str(error)
-    if tip == result.commit:  # more trials would end the same way
+    if tip == commit:  # more trials would end the same way
         raise InputError(f"the tested patch cannot be made again on its own commit: {why}")
-    raise Stale(
-        f"The patch that was tested on {result.commit[:10]} does not fit {tip[:10]}: {why}."
+    raise Stale(f"The patch that was tested on {commit[:10]} does not fit {tip[:10]}: {why}.")
+
+
+def _remade(tested: Tested, checkout: Path) -> tuple[_Lines, _Lines]:
+    """Returns the lines that the remedy changes, and those of them that are not about waivers."""
+    assert tested.remedy
+    lifting = Remedy(**tested.remedy.model_dump(include={"platforms", "bugs", "held_skips"}))
+    whole, of_waivers = (
+        _changed_lines(_applied(tested, remedy, checkout)[0].diff().decode(errors="replace"))
+        for remedy in (tested.remedy, lifting)
     )
+    return whole, whole - of_waivers
+
+
+def _changed_lines(diff: str) -> _Lines:
+    """Returns each added or removed line with its file, and without its place or context."""
+    lines, file = _Lines(), ""
+    for line in diff.split("\n"):
+        if line.startswith("diff --git "):
+            file = line
+        elif line.startswith(("+", "-")) and not line.startswith(("+++ b/", "--- a/")):
+            lines[file, line] += 1
+    return lines
 
 
 def _applied(tested: Tested, remedy: Remedy, checkout: Path) -> tuple[Tree, Applied]:

@@ -7,13 +7,14 @@ from typing import NoReturn
 from sqlalchemy import func, select
 
 from oomedic_service.bugs import ledger, lifecycle
+from oomedic_service.bugs.states import UNDER_WAY, Step, move
 from oomedic_service.context import Context
 from oomedic_service.github import NoAccess, Refused
 from oomedic_service.github.errors import NO_ACCESS_SECONDS
 from oomedic_service.queue.work import Claim, Later
 from oomedic_service.repositories import dry_run
 from oomedic_service.store.evidence import read_evidence, store_evidence
-from oomedic_service.store.models import Bug, BugState
+from oomedic_service.store.models import Bug
 from oomedic_worker.tasks.publishing import issues, pulls
 from oomedic_worker.tasks.publishing.case import Case, Overtaken
 from oomedic_worker.tasks.publishing.patch import Stale, StillWaived, patch_on_tip
@@ -21,7 +22,6 @@ from oomedic_worker.tasks.publishing.reporting import Report
 
 DRY_RUN_FILE = "dry-run.md"
 _LOOK_AGAIN_SECONDS = 60
-_UNPUBLISHED = (BugState.RUNNING, BugState.WAITING)
 
 
 def publish(context: Context, claim: Claim) -> None:
@@ -31,7 +31,9 @@ def publish(context: Context, claim: Claim) -> None:
     with suppress(Overtaken), _waiting_for_access(case), again_if_stale(case):
         if dry_run(context.settings, case.bug.repository):
             _rehearse(case)
-        if case.wants_pull and case.bug.pr_state != "open":
+        # A later result is a comment on the issue that is there.
+        has_thread = case.bug.pr_state == "open" or (case.bug.issue_number and not case.wants_pull)
+        if case.manners.max_open and not has_thread:
             _respect_cap(case)
         context.github.pace()
         _publish(case)
@@ -41,12 +43,12 @@ def fail_publication(context: Context, claim: Claim, why: str) -> None:
     with claim.transaction() as session:
         bug = ledger.lock_bug(session, session.get_one(Bug, claim.subject_id))
         ledger.note(session, bug, "publish_failed", f"The result could not be published: {why}")
-        if bug.state in _UNPUBLISHED:
-            bug.state = BugState.NEEDS_FIX
-            bug.waiting_for = (
+        if bug.state in UNDER_WAY:
+            advice = (
                 f"A person, because publishing failed: {why}. "
                 "To finish by hand, download fix.patch and run: git apply fix.patch"
             )
+            move(session, bug, Step.STOPPED, advice)
 
 
 @contextmanager
@@ -57,9 +59,9 @@ def again_if_stale(case: Case) -> Iterator[None]:
         with case.current() as (session, bug):
             lifecycle.investigate_again(session, bug, str(stale))
     except StillWaived:
-        state = BugState.WAITING if case.bug.awaited_tags else BugState.NEEDS_FIX
+        step = Step.QUEUED if case.bug.awaited_tags else Step.HANDED_OVER
         names = " and ".join(case.unverified)
-        case.settle(state, f"A pass on {names}. The test passes elsewhere, under the same waiver.")
+        case.settle(step, f"A pass on {names}. The test passes elsewhere, under the same waiver.")
 
 
 def _publish(case: Case) -> None:
@@ -76,7 +78,7 @@ def _publish(case: Case) -> None:
 
 def _wait(case: Case, waiting_for: str, seconds: float = _LOOK_AGAIN_SECONDS) -> NoReturn:
     """The result is kept, so that no trial has to run again when the wait is over."""
-    case.settle(BugState.WAITING, waiting_for)
+    case.settle(Step.QUEUED, waiting_for)
     raise Later(seconds, waiting_for)
 
 
@@ -97,16 +99,16 @@ def _rehearse(case: Case) -> NoReturn:
 
 def _respect_cap(case: Case) -> None:
     # One that has chosen its branch may have a pull request that is not recorded yet.
-    opening = Bug.pr_number.is_(None) & Bug.branch.is_not(None) & Bug.state.in_(_UNPUBLISHED)
+    opening = Bug.pr_number.is_(None) & Bug.branch.is_not(None) & Bug.state.in_(UNDER_WAY)
     others = select(func.count()).where(
         Bug.repository_id == case.bug.repository_id,
         Bug.id != case.bug.id,
-        (Bug.pr_state == "open") | opening,
+        (Bug.pr_state == "open") | (Bug.issue_state == "open") | opening,
     )
     with case.context.session() as session:
         taken = session.scalar(others) or 0
     if taken >= case.manners.max_open:
-        _wait(case, f"Room for its pull request: {taken} open, which is pull_requests.max_open.")
+        _wait(case, f"Room: {taken} pull requests and issues are open (pull_requests.max_open).")
 
 
 @contextmanager

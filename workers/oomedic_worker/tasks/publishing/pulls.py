@@ -3,20 +3,23 @@
 import logging
 from itertools import count
 
-from oomedic.records.result import CURES
+from oomedic.records.result import PATCH_FILE
 from oomedic.report import code, escape, headline
 from oomedic_service.bugs import ledger, lifecycle
+from oomedic_service.bugs.states import Step
 from oomedic_service.github import BRANCH_PREFIX, Refused
 from oomedic_service.github.description import around_own_part, digest, own_part
 from oomedic_service.github.manners import fill_template
 from oomedic_service.github.records import Pull
+from oomedic_service.github.requests import request_sync
 from oomedic_service.github.wording import BODY_LIMIT, is_marked, marked, shorten, slug, units
 from oomedic_service.queue.work import Later
-from oomedic_service.store.models import BugState
+from oomedic_service.store.evidence import store_evidence
 from oomedic_worker.tasks.publishing.branch import is_ours, push_patch
 from oomedic_worker.tasks.publishing.case import Case, Overtaken
 from oomedic_worker.tasks.publishing.patch import Patch, patch_on_tip
 from oomedic_worker.tasks.publishing.reporting import Report
+from oomedic_worker.tasks.publishing.wanted import Existing, Proposal, wanted_pull
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +60,7 @@ def open_pull(case: Case, branch: str) -> None:
     patch = patch_on_tip(case)
     report = Report(case, patch)
     report.link_evidence()
-    push_patch(repo, branch, head, patch, commit_message(report), case.manners)
+    _push(case, branch, head, patch, commit_message(report))
     template = f"\n\n{_template(case, report, patch)}".rstrip()
     body = _description(case, report, patch, BODY_LIMIT - units(template)) + template
     base, draft = case.bug.repository.default_branch, not case.is_cure
@@ -72,41 +75,63 @@ def open_pull(case: Case, branch: str) -> None:
         if not draft or "draft" not in str(error).lower():
             raise
         pull = repo.create_pull(branch, base, report.title(_NO_DRAFTS), body, draft=False)
-    _conclude(case, pull)
+    _conclude(case, pull, case.verdict)
 
 
 def update_pull(case: Case, pull: Pull) -> None:
     """Brings an open pull request in line with these results, unless it already states them."""
-    repo = case.repo
-    if is_marked(pull.body, case.marker):
-        _conclude(case, pull)
+    if is_marked(pull.body, case.edition):
+        _conclude(case, pull, case.verdict)
         return
-    ours = pull.base_branch == case.bug.repository.default_branch and is_ours(repo, pull.head_sha)
-    patch = patch_on_tip(case) if ours and case.proposes_patch else None
+    repo = case.repo
+    wanted = wanted_pull(
+        Proposal(case.verdict, case.proposes_patch, case.is_cure),
+        Existing(is_untouched(case, pull), pull.draft, case.bug.pr_verdict),
+    )
+    patch = None if wanted.refusal else patch_on_tip(case)
     report = Report(case, patch)
     report.link_evidence()
     case.check()
-    # A pull request must never look ready while it holds a patch that is not.
-    if not case.is_cure and not pull.draft and repo.set_draft(pull, True):
-        pull = pull.model_copy(update={"draft": True})
+    # It is a draft before it gets a patch that is not ready, and until it has one that is.
+    if wanted.draft and not pull.draft:
+        repo.set_draft(pull, True)
     if patch:
-        push_patch(
-            repo, pull.head_branch, pull.head_sha, patch, commit_message(report), case.manners
-        )
-        was_our_draft = pull.draft and case.bug.pr_verdict not in CURES
-        if case.is_cure and was_our_draft:
+        _push(case, pull.head_branch, pull.head_sha, patch, commit_message(report))
+        if pull.draft and not wanted.draft:
             repo.set_draft(pull, False)
         pull = _restate(case, report, patch, pull)
     else:
-        why = (
-            "A new investigation does not support the patch in this pull request."
-            if not case.proposes_patch
-            else "A person has changed this pull request, so the new patch was not pushed to it."
-        )
-        repo.comment(pull.number, case.marker, report.markdown(why))
-    # If the new patch was not pushed, a mitigation is still what a merge would bring in.
-    kept = None if patch or case.bug.pr_verdict in CURES else case.bug.pr_verdict
-    _conclude(case, pull, supported=case.proposes_patch, kept=kept)
+        repo.comment(pull.number, case.marker, report.markdown(wanted.refusal or ""))
+        pull = repo.pull(pull.number)
+    _conclude(case, pull, wanted.verdict)
+
+
+def rebuild_pull(case: Case, pull: Pull) -> None:
+    """Makes the same change on the default branch's tip, with the waivers that are there now."""
+    patch = patch_on_tip(case)
+    report = Report(case, patch)
+    report.link_evidence()
+    case.check()
+    message = f"Merge {pull.base_branch}, and make the same change on it"
+    sha = _push(case, pull.head_branch, pull.head_sha, patch, message)
+    _restate(case, report, patch, pull)
+    with case.locked() as (session, bug):
+        if bug.pr_number == pull.number and bug.pushed_sha != sha:
+            bug.pushed_sha = sha
+            text = f"#{pull.number} was brought up to {patch.tip[:10]}."
+            ledger.note(session, bug, "pr_refreshed", text)
+
+
+def is_untouched(case: Case, pull: Pull) -> bool:
+    on_default = pull.base_branch == case.bug.repository.default_branch
+    return on_default and is_ours(case.repo, pull.head_sha)
+
+
+def _push(case: Case, branch: str, head: str | None, patch: Patch, message: str) -> str:
+    sha = push_patch(case.repo, branch, head, patch, message, case.manners)
+    with case.locked() as (session, _):
+        store_evidence(session, case.patched[0].investigation.id, PATCH_FILE, patch.diff)
+    return sha
 
 
 def states_results(case: Case, pull: Pull) -> bool:
@@ -178,23 +203,24 @@ def _description(case: Case, report: Report, patch: Patch, room: int) -> str:
         closes = case.is_cure and not case.unverified
         link = f"\n\nCloses #{number}." if closes else f"\n\n#{number} stays open."
     text = report.markdown(*notes, limit=room - 1000).rstrip() + link
-    return own_part(marked(marked(text, case.marker), _title_marker(report.title())))
+    for marker in dict.fromkeys((case.marker, case.edition, _title_marker(report.title()))):
+        text = marked(text, marker)
+    return own_part(text)
 
 
-def _conclude(case: Case, pull: Pull, supported: bool = True, kept: str | None = None) -> None:
+def _conclude(case: Case, pull: Pull, verdict: str) -> None:
     # Only at first, so that a label which a person takes off stays off.
     if case.manners.labels and case.bug.pr_number != pull.number:
         try:
             case.repo.add_labels(pull.number, case.manners.labels)
         except Refused as error:
             log.warning("the labels were not added: %s", error)
-    _record(case, pull, kept or case.verdict)
-    if case.is_cure and supported and not kept:
-        case.settle(BugState.IN_REVIEW, f"A review of #{pull.number}.")
-    elif supported:
-        case.settle(BugState.NEEDS_FIX, f"A real fix. #{pull.number} is only a mitigation.")
+    _record(case, pull, verdict)
+    if case.proposes_patch:
+        with case.current() as (session, bug):
+            lifecycle.show_pull_request(session, bug)
     else:
-        case.settle(BugState.NEEDS_FIX, f"A person. The patch in #{pull.number} no longer stands.")
+        case.settle(Step.HANDED_OVER, f"A person. The patch in #{pull.number} no longer stands.")
 
 
 def _record(case: Case, pull: Pull, verdict: str) -> None:
@@ -207,5 +233,9 @@ def _record(case: Case, pull: Pull, verdict: str) -> None:
             ledger.note(session, bug, "pr_opened", f"Opened {kind} #{pull.number}: {pull.title}")
         elif pull.state == "open" and (bug.pushed_sha, bug.pr_verdict) != (pull.head_sha, verdict):
             ledger.note(session, bug, "pr_updated", f"Gave #{pull.number} the new result.")
+        if bug.pushed_sha != pull.head_sha:
+            # A waiver may have landed since the patch was made.
+            bug.watched_sha = None
+            request_sync(session, bug.repository_id)
         bug.branch, bug.pushed_sha = pull.head_branch, pull.head_sha
         bug.pr_draft, bug.pr_verdict = pull.draft, verdict

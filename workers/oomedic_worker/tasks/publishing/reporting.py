@@ -113,8 +113,8 @@ class Report:
         secrets = case.context.settings.secrets()
         self._pairs = [(it.investigation, publishable(it.result, secrets)) for it in case.tested]
         self.results = [result for _, result in self._pairs]
-        if patch and (len(self.results) > 1 or case.unverified):
-            # The gravest verdict leads, though it may have no patch, and shows the whole patch.
+        if patch:
+            # The gravest verdict leads, though it may have no patch, and shows the patch as pushed.
             whole = {**dict(patch.applied), "patch": patch.diff.decode(errors="replace")}
             self.results[0] = publishable(self.results[0].model_copy(update=whole), secrets)
         checked = {result.platform for result in self.results}
