@@ -13,7 +13,7 @@ _SIGNER = re.compile(r"([^<>\n]*[^<>\s]) <([^<>\s@]+@[^<>\s]+)>")
 
 
 class PullRequests(Section):
-    title: str = Field("[{bug}][fix] {summary}", max_length=120)
+    title: str = Field("{summary}", max_length=120)
     # What {bug} becomes where no bug is known.
     no_bug: str = Field("None", max_length=40)
     labels: tuple[Annotated[str, Field(min_length=1, max_length=50)], ...] = ()

@@ -172,6 +172,11 @@ def _create_commit(call: Call) -> Response:
     return answer(_commits(call, "-1", sha)[0], 201)
 
 
+@routes.repo("GET", "/rules/branches/{branch*}", "contents")
+def _rules(call: Call, branch: str) -> Response:
+    return call.page(call.repo.rules, lambda kind: {"type": kind, "ruleset_id": 1})
+
+
 @routes.repo("GET", "/commits/{sha}/pulls", "pull_requests")
 def _pulls_of_commit(call: Call, sha: str) -> Response:
     repo, sha = call.repo, _resolve(call, sha, status=422)
@@ -179,11 +184,12 @@ def _pulls_of_commit(call: Call, sha: str) -> Response:
     def brings(head: str, base: str) -> bool:
         return repo.bare.merge_base(sha, head) == sha != repo.bare.merge_base(sha, base)
 
+    # An open pull request from a fork is not listed.
     pulls = [
         pull
         for pull in repo.pulls
         if (pull.merged and pull.merge_sha == sha)
-        or (pull.state == "open" and brings(pull.head_sha, pull.base_sha))
+        or (pull.state == "open" and pull.source is repo and brings(pull.head_sha, pull.base_sha))
     ]
     return call.page(pulls, lambda pull: shapes.pull(repo, pull, listed=True))
 

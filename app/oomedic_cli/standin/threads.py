@@ -43,6 +43,8 @@ class Threads:
         self.private = False
         self.archived = False
         self.has_issues = True
+        # The types of the rules that hold for every branch.
+        self.rules: list[str] = []
         # Some plans have no draft pull requests in private repositories.
         self.drafts = True
         self.parent: Repository | None = None

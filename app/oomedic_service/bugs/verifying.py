@@ -103,6 +103,9 @@ def _queue(
     places = [ledger.place_failure(config, failure) for failure in failures]
     places += [place_of(entry) for entry in config.platforms if entry.name in platforms]
     place = _with_runner(session, places or [usual_place(config.platforms)])
+    findings = [
+        each.finding for each in failures if each.platform == place.platform and each.finding
+    ]
     job = Job(
         kind="verify",
         test=test,
@@ -110,6 +113,7 @@ def _queue(
         base=request.base,
         config=config,
         platform=place.platform,
+        invocation=findings[-1].get("invocation") if findings else None,
         bugs=tuple(url for url in (bug.bug_url, bug.issue_url) if url) if bug else (),
     )
     if bug:

@@ -75,7 +75,8 @@ class GitApi(Endpoint):
     def create_commit(
         self, message: str, tree: str, parents: Sequence[str], author: tuple[str, str] | None = None
     ) -> str:
-        """GitHub signs an App's commit only if it names no author."""
+        """GitHub signs an App's commit only if it names no author, so an App's names none."""
+        author = None if self._identity().is_app else author
         named = {"name": author[0], "email": author[1]} if author else None
         commit = self._write(
             "POST", "git/commits", message=message, tree=tree, parents=list(parents), author=named

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from typing import Any
+from itertools import islice
 from urllib.parse import quote
 
 from oomedic_service.github.endpoint import Endpoint
 from oomedic_service.github.errors import Refused
 from oomedic_service.github.records import Issue, Pull
 from oomedic_service.github.wording import is_marked, marked
+
+# A push moves a pull request to the front, and CI ends within hours of it.
+_LATEST = 500
 
 
 class PullsApi(Endpoint):
@@ -21,8 +25,13 @@ class PullsApi(Endpoint):
         return [Pull.model_validate(pull) for pull in self._pages("pulls", head=head, state=state)]
 
     def pulls_of_commit(self, sha: str) -> list[Pull]:
+        """GitHub's own list lacks a fork's open one, which is looked for among the latest."""
         try:
-            pulls = self._pages(f"commits/{quote(sha, safe='')}/pulls")
+            pulls = list(self._pages(f"commits/{quote(sha, safe='')}/pulls"))
+            if not pulls:
+                latest = self._pages("pulls", state="open", sort="updated", direction="desc")
+                ends = ((it, (it["head"]["sha"], it["merge_commit_sha"])) for it in latest)
+                pulls = list(islice((it for it, shas in islice(ends, _LATEST) if sha in shas), 1))
             return [Pull.model_validate(pull) for pull in pulls]
         except Refused as error:
             if error.status in (404, 422):

@@ -3,6 +3,7 @@
 import base64
 from urllib.parse import quote
 
+from oomedic_service.certificates import ca_bundle
 from oomedic_service.github.actions_api import ActionsApi
 from oomedic_service.github.errors import NotFound
 from oomedic_service.github.git_api import GitApi
@@ -28,6 +29,13 @@ class Repo(GitApi, PullsApi, ActionsApi):
         # The maintain role is given as "write", and triage as "read".
         return answer["permission"] in ("admin", "write")
 
+    def branch_rules(self, branch: str) -> set[str]:
+        """Returns the types of the rules that a branch of this name would be under."""
+        try:
+            return {rule["type"] for rule in self._pages(f"rules/branches/{quote(branch)}")}
+        except NotFound:
+            return set()
+
     def git_access(self) -> GitAccess:
         url = self.info().clone_url or f"{self.html_url}.git"
         token = self._credentials.git_token(self.full_name)
@@ -37,6 +45,8 @@ class Repo(GitApi, PullsApi, ActionsApi):
             "http.followRedirects": "false",
             "credential.helper": "",
         }
+        if bundle := ca_bundle():
+            config["http.sslCAInfo"] = bundle
         env = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(config))}
         for index, (key, value) in enumerate(config.items()):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}

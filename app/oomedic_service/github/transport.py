@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx
 
+from oomedic_service.certificates import ca_bundle, tls_verification
 from oomedic_service.github.errors import NotFound, Refused, Unavailable
 
 _API_VERSION = "2022-11-28"
@@ -117,7 +118,7 @@ class Transport:
     @cached_property
     def _http(self) -> httpx.Client:
         # An auth that does nothing keeps httpx from finding credentials of its own.
-        return httpx.Client(timeout=_TIMEOUT_SECONDS, auth=httpx.Auth())
+        return httpx.Client(timeout=_TIMEOUT_SECONDS, auth=httpx.Auth(), verify=tls_verification())
 
     def _client(self) -> Any:
         if not hasattr(self._local, "client"):
@@ -127,6 +128,7 @@ class Transport:
             self._local.client = Github(
                 base_url=self.api_url,
                 retry=None,
+                verify=ca_bundle() or True,
                 timeout=_TIMEOUT_SECONDS,
                 user_agent="oomedic",
                 seconds_between_requests=None,

@@ -39,6 +39,7 @@ def repair_job(bug: Bug, failure: Failure, place: Place, commit: str) -> Job:
         good=failure.good,
         failed=None if failure.commit in ("", commit) else failure.commit,
         after=(failure.finding or {}).get("after", ()),
+        invocation=(failure.finding or {}).get("invocation"),
         bugs=tuple(url for url in (bug.bug_url, bug.issue_url) if url),
     )
 

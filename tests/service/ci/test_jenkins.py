@@ -88,8 +88,7 @@ def test_a_pipeline_with_parallel_stages_ends_in_a_pull_request(tmp_path, tmp_pa
         assert (delivery.repository, delivery.commit) == (watch.repo.full_name, watch.repo.tip())
         [queued] = watch.queued()
         assert (queued.job["test"], queued.platform) == (GREEDY_TEST, PLATFORM)
-        [failure] = watch.rows(Failure)
-        assert failure.finding["invocation"]["options"] == ["--slow"]
+        assert queued.job["invocation"]["options"] == ["--slow"]
         watch.finish()
 
         [pull] = watch.repo.pulls

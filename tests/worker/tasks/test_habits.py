@@ -8,6 +8,7 @@ from oomedic.config.pull_requests import PullRequests
 from oomedic_service.github.records import Identity
 from oomedic_worker.tasks.publishing.habits import read_habits
 from support.github import commit_files
+from support.publishing import Recorded, publishing
 
 BOT = Identity(login="oomedic[bot]", id=1, is_app=True)
 GATE = "if: contains(github.event.pull_request.labels.*.name, 'run-ci')"
@@ -60,3 +61,15 @@ def test_a_setting_outranks_a_habit(tmp_path):
     assert habits(tmp_path / "a", files).title == "[{bug}][fix] {summary}"
     given = {"title": "OOM: {summary}", "sign_off": "", "before_ci": ""}
     assert habits(tmp_path / "b", files, **given) == PullRequests(**given)
+
+
+def test_a_pull_request_follows_the_habits_and_says_what_ci_waits_for(tmp_path, tmp_path_factory):
+    with publishing(tmp_path, Recorded.shared(tmp_path_factory), app=True) as watch:
+        guide = "Start the title with `[CI]`."
+        watch.repo.push({"DCO": "", "CONTRIBUTING.md": guide, ".github/workflows/gate.yml": GATE})
+        pull = watch.repair()
+        assert pull.title.startswith("[CI] Lower ")
+        assert "CI runs on this pull request once a maintainer adds the label run" in pull.body
+        assert "Signed-off-by: oomedic[bot]" in watch.repo.git("log", "-1", pull.head)
+        writes = [it for it in watch.hub.exchanges if it.path.endswith("/git/commits")]
+        assert writes and not any(b'"author"' in it.request for it in writes)

@@ -163,7 +163,13 @@ def test_a_title_names_its_bug():
     home = "https://github.com/acme/engine"
     assert manners.bug_reference(f"{home}/issues/12", home) == "#12"
     assert manners.bug_reference(f"{home}2/issues/12", home) == f"{home}2/issues/12"
-    unnamed = manners.title(PullRequests(no_bug=""), "Tune", bug=None, test="t", verdict="tuning")
+    unnamed = manners.title(
+        PullRequests(title="[{bug}][fix] {summary}", no_bug=""),
+        "Tune",
+        bug=None,
+        test="t",
+        verdict="tuning",
+    )
     assert unnamed == "[fix] Tune"
 
 

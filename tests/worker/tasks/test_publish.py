@@ -44,7 +44,7 @@ def test_a_tuning_becomes_one_ready_pull_request_in_the_repositorys_manner(tmp_p
         commit = repo.git(
             "log", "-1", "--format=%an <%ae>%n%(trailers:key=Signed-off-by)", pull.head
         )
-        assert commit.count("Memory Bot <bot@example.invalid>") == 2
+        assert commit.startswith("oomedic[bot] <") and "Signed-off-by: Memory Bot <" in commit
         assert pull.body.startswith("## Tuning")
         assert "<!-- Why? -->\n\nLower " in pull.body and pull.body.endswith("[ ] I read the guide")
         assert "The branch has moved since the trials" in pull.body
@@ -92,7 +92,7 @@ def test_a_leak_is_a_draft_whose_merge_leaves_the_bug_open(watch):
 def test_without_drafts_the_title_warns(watch):
     watch.repo.drafts = False
     pull = watch.repair(LEAKING_TEST)
-    assert not pull.draft and "[fix] Do not merge yet: Mitigation only" in pull.title
+    assert not pull.draft and "Do not merge yet: Mitigation only" in pull.title
 
 
 def test_with_mitigations_off_the_evidence_goes_into_one_issue(watch):
@@ -159,9 +159,7 @@ def test_a_dry_run_writes_nothing_and_loses_nothing(watch):
     watch.settle(skip_waits=2)
     assert not writes(watch.hub) and watch.history().count("dry_run") == 1
     with watch.context.session() as session:
-        assert b"# [https://bugs.example/1041][fix] Lower" in read_evidence(
-            session, 1, "dry-run.md"
-        )
+        assert b"# Lower" in read_evidence(session, 1, "dry-run.md")
 
     edit(watch.repo, ".oomedic.toml", "dry_run = true", "dry_run = false")
     watch.settle(skip_waits=1)

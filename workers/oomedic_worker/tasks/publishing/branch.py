@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from oomedic.config.pull_requests import PullRequests
 from oomedic_service.github import Refused, Repo
 from oomedic_service.queue.work import Later
 from oomedic_worker.tasks.publishing.patch import Patch
@@ -18,9 +17,7 @@ def is_ours(repo: Repo, sha: str) -> bool:
     return commit is not None and f"{_TRAILER}: {commit.tree}" in commit.message.splitlines()
 
 
-def push_patch(
-    repo: Repo, branch: str, head: str | None, patch: Patch, message: str, manners: PullRequests
-) -> str:
+def push_patch(repo: Repo, branch: str, head: str | None, patch: Patch, message: str) -> str:
     """Makes the branch, which is at `head` or absent, differ from the tip by the patch alone."""
     tree = repo.create_tree(patch.files, patch.tip_tree)
     parents = [patch.tip]
@@ -30,9 +27,10 @@ def push_patch(
             return head
         parents = [head] if has_tip else [head, patch.tip]
     trailers = [f"{_TRAILER}: {tree}"]
+    manners = patch.manners
     if manners.sign_off:
         trailers.append(f"Signed-off-by: {manners.sign_off}")
-    # A check of sign-offs wants the signer to be the author.
+    # A check of sign-offs wants the signer to be the author, unless that is a bot.
     sha = repo.create_commit("\n".join([message, "", *trailers]), tree, parents, manners.signer)
     move_branch(repo, branch, head, sha)
     return sha

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from oomedic.config.pull_requests import PullRequests
 from oomedic.errors import InputError
 from oomedic.records.nodeid import NodeId
 from oomedic.records.remedy import Applied, Remedy
@@ -13,6 +14,7 @@ from oomedic_service.github.manners import template_path
 from oomedic_worker.investigation.checkout import checked_out, git, resolve
 from oomedic_worker.tasks.mirror import has_commit, mirror
 from oomedic_worker.tasks.publishing.case import Case, Tested
+from oomedic_worker.tasks.publishing.habits import read_habits
 
 _Lines = Counter[tuple[str, str]]
 
@@ -35,6 +37,8 @@ class Patch:
     template: bytes
     diff: bytes
     applied: Applied
+    # The config's, completed by the repository's habits.
+    manners: PullRequests
 
 
 def patch_on_tip(case: Case) -> Patch:
@@ -57,7 +61,8 @@ def patch_on_tip(case: Case) -> Patch:
             template = template_path([*_entries(bare, tip, ".", ".github/", "docs/")])
             text = tree.read(template) if template and tree.exists(template) else b""
             tip_tree = git(bare, "rev-parse", f"{tip}^{{tree}}")
-            return Patch(tip, tip_tree, files, text, tree.diff(), applied)
+            manners = read_habits(bare, tip, case.manners, case.context.github.identity())
+            return Patch(tip, tip_tree, files, text, tree.diff(), applied, manners)
 
 
 def _check_fit(tested: Tested, bare: Path, checkout: Path, tip: str) -> None:

@@ -128,7 +128,7 @@ def is_untouched(case: Case, pull: Pull) -> bool:
 
 
 def _push(case: Case, branch: str, head: str | None, patch: Patch, message: str) -> str:
-    sha = push_patch(case.repo, branch, head, patch, message, case.manners)
+    sha = push_patch(case.repo, branch, head, patch, message)
     with case.locked() as (session, _):
         store_evidence(session, case.patched[0].investigation.id, PATCH_FILE, patch.diff)
     return sha
@@ -198,6 +198,8 @@ def _description(case: Case, report: Report, patch: Patch, room: int) -> str:
         notes.append(
             "The branch has moved since the trials. The patch changes the same lines on it."
         )
+    if needed := patch.manners.before_ci:
+        notes.append(f"CI runs on this pull request once {needed.rstrip('.')}.")
     link = ""
     if number := case.bug.issue_number:
         closes = case.is_cure and not case.unverified

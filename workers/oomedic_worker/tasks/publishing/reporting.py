@@ -121,6 +121,7 @@ class Report:
         self._links = plain_links(case.context, self._pairs[0][0], case.job_url).model_copy(
             update={"unverified": tuple(p for p in case.bug.platforms if p not in checked)}
         )
+        self._manners = patch.manners if patch else case.manners
         self._with_patch = patch is not None
         self._linked = False
         self._test_name = slug(case.bug.test).rpartition("-")[0]
@@ -146,7 +147,7 @@ class Report:
         urls = (case.bug.bug_url, *(waiver.bug_url for waiver in removed), case.bug.issue_url)
         url = next(filter(None, urls), None)
         return manners.title(
-            case.manners,
+            self._manners,
             prefix + self.summary,
             bug=url and manners.bug_reference(url, case.repo.html_url),
             test=self._test_name,
