@@ -4,10 +4,9 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session, defer
 
 from oomedic.config import Config
-from oomedic.records.result import CURES
 from oomedic_service.scheduling.placement import Place, place_job, usual_place
 from oomedic_service.store.database import upsert
-from oomedic_service.store.models import Bug, BugState, Event, Failure, Repository
+from oomedic_service.store.models import Bug, Event, Failure, Repository
 
 # A rerun of a waived test is kept as a failure from this source.
 BACKLOG = "backlog"

@@ -74,7 +74,9 @@ def start(session: Session, bug: Bug, subject: Subject, tip: str) -> None:
     """Queues it only if it can run at once. The branch is read again within a day."""
     lead, repository = subject.investigation, bug.repository
     place = queueing.place_of_investigation(lead)
-    if not (queueing.served(live_runners(session), place) and budget.can_spare(session, repository)):
+    if not (
+        queueing.served(live_runners(session), place) and budget.can_spare(session, repository)
+    ):
         return
     failing = subject.result.trial(subject.result.failing_trial)
     job = Job.model_validate(lead.job).model_copy(

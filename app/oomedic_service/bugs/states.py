@@ -47,13 +47,15 @@ TABLE: dict[Step, tuple[tuple[BugState, ...], BugState]] = {
 
 
 def move(session: Session, bug: Bug, step: Step, waiting_for: str = "") -> None:
-    """Takes the step, if the table allows it in the bug's state. The caller holds the bug's lock."""
+    """Takes the step, if the table allows it now. The caller holds the bug's lock."""
     applies_in, state = TABLE[step]
     if bug.state in applies_in:
         bug.state, bug.step, bug.waiting_for = state, step, waiting_for
 
 
-def show_progress(session: Session, investigation: Investigation, step: Step, text: str = "") -> None:
+def show_progress(
+    session: Session, investigation: Investigation, step: Step, text: str = ""
+) -> None:
     """Moves an investigation's bug, unless the bug is waiting for something else."""
     bug = investigation.bug
     if bug is None or investigation.kind == "verify":

@@ -1,8 +1,8 @@
 """A repository's pull requests, issues and comments."""
 
 from collections.abc import Sequence
-from typing import Any
 from itertools import islice
+from typing import Any
 from urllib.parse import quote
 
 from oomedic_service.github.endpoint import Endpoint

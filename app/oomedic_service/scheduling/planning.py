@@ -77,7 +77,9 @@ def plan(standing: Round) -> Plan:
     choices = ready or ([] if standing.attempts else wanted)
     current = standing.under_way
     # One that has begun has trials to lose, so its runner is given time to come back.
-    keep = current is not None and (current.place in choices or (current.begun and current.attended))
+    keep = current is not None and (
+        current.place in choices or (current.begun and current.attended)
+    )
     run = None if keep else next(iter(choices), None)
     return Plan(keep, run, [place for place in wanted if place not in ready])
 
@@ -91,7 +93,9 @@ class Ending(Enum):
     PUBLISH = auto()
 
 
-def ending(results: Sequence[Attempt], *, only_waived: bool, mitigated: bool, everywhere: bool) -> Ending:
+def ending(
+    results: Sequence[Attempt], *, only_waived: bool, mitigated: bool, everywhere: bool
+) -> Ending:
     """`only_waived`: CI has reported nothing. `everywhere`: each platform has a result."""
     if not results:
         return Ending.FAILED
@@ -100,7 +104,9 @@ def ending(results: Sequence[Attempt], *, only_waived: bool, mitigated: bool, ev
         # Most waivers are not about memory, and nobody needs an issue for each.
         passes = results[0].verdict == "not_reproduced"
         return Ending.PASSES_WAIVED if passes else Ending.FAILS_OTHERWISE
-    passes = verdicts <= {"already_fixed", "not_reproduced"} and not any(it.remedy for it in results)
+    passes = verdicts <= {"already_fixed", "not_reproduced"} and not any(
+        it.remedy for it in results
+    )
     if passes and mitigated:
         return Ending.STILL_MITIGATED
     return Ending.FIXED if passes and everywhere and "already_fixed" in verdicts else Ending.PUBLISH

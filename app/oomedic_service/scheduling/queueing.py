@@ -17,7 +17,6 @@ from oomedic_service.store.database import lock
 from oomedic_service.store.models import (
     Approval,
     Bug,
-    BugState,
     Failure,
     Investigation,
     InvestigationState,
@@ -104,7 +103,9 @@ def stop(investigation: Investigation, why: str) -> None:
 
 def abandon(session: Session, bug: Bug, why: str) -> None:
     """Ends the bug's work on the default branch without an answer. The caller holds its lock."""
-    for each in unfinished(session, Investigation.bug_id == bug.id, Investigation.pr_number.is_(None)):
+    for each in unfinished(
+        session, Investigation.bug_id == bug.id, Investigation.pr_number.is_(None)
+    ):
         stop(each, why)
     queued = update(WaiverRow).filter_by(bug_id=bug.id, outcome="queued")
     session.execute(queued.values(outcome="cancelled"))

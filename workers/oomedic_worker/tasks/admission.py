@@ -11,7 +11,7 @@ from oomedic_service.queue.work import Claim, Later
 from oomedic_service.scheduling import budget
 from oomedic_service.store import results
 from oomedic_service.store.columns import now
-from oomedic_service.store.models import BugState, Event, Investigation, InvestigationState
+from oomedic_service.store.models import Event, Investigation, InvestigationState
 from oomedic_worker.investigation.checkout import is_ancestor, resolve
 from oomedic_worker.tasks.mirror import has_commit
 

@@ -1,4 +1,4 @@
-"""Keeps each bug's state true to the default branch: its waivers, its history and people's fixes."""
+"""Keeps each bug's state true to the default branch's waivers, history and fixes."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -40,7 +40,9 @@ class Branch:
         if commit and commit not in self._changed:
             self._changed[commit] = None
             if is_ancestor(self.bare, commit, self.tip):
-                names = git(self.bare, "diff", "--name-only", "--no-renames", "-z", commit, self.tip)
+                names = git(
+                    self.bare, "diff", "--name-only", "--no-renames", "-z", commit, self.tip
+                )
                 self._changed[commit] = set(filter(None, names.split("\0")))
         return self._changed.get(commit or "")
 
@@ -123,7 +125,9 @@ def _rerun_if_missed(session: Session, branch: Branch, bug: Bug, lifted: Lifted)
     """A waiver from before the fix is about this OOM. Its rerun ends in a patch that lifts it."""
     places = {(waiver.path, waiver.line) for waiver in lifted.removed}
     for row in session.scalars(select(WaiverRow).filter_by(bug_id=bug.id, checked_at=None)).all():
-        older = row.commit and bug.fix_commit and is_ancestor(branch.bare, row.commit, bug.fix_commit)
+        older = (
+            row.commit and bug.fix_commit and is_ancestor(branch.bare, row.commit, bug.fix_commit)
+        )
         if older and (row.path, row.line) in places:
             with suppress(InputError):
                 backlog.rerun(session, row, None)

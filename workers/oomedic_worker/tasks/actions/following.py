@@ -12,7 +12,7 @@ from oomedic_service.github.records import Run
 from oomedic_service.queue.work import Claim, Later
 from oomedic_service.repositories import dry_run
 from oomedic_service.store.columns import now
-from oomedic_service.store.models import BugState, Investigation, InvestigationState
+from oomedic_service.store.models import Investigation, InvestigationState
 from oomedic_service.store.results import unfinished_investigation
 from oomedic_worker.tasks.actions import starting
 from oomedic_worker.tasks.actions.collecting import collect
