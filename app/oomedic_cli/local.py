@@ -13,9 +13,16 @@ from oomedic.errors import InputError
 from oomedic.knobs import locate_test
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
-from oomedic.records.result import HTML_FILE, MARKDOWN_FILE, PATCH_FILE, Result, Verification
+from oomedic.records.result import (
+    FIX_FILE,
+    HTML_FILE,
+    MARKDOWN_FILE,
+    PATCH_FILE,
+    Result,
+    Verification,
+)
 from oomedic.records.trial import Trial
-from oomedic.report import headline
+from oomedic.report import headline, render_text
 from oomedic.report.wording import PURPOSES, duration, outcome_text, settings_text
 from oomedic.sizes import format_size, parse_size
 from oomedic.tree import Tree
@@ -181,13 +188,18 @@ def _show(trial: Trial) -> None:
 
 def _summarise(result: Result | Verification, repository: Path, folder: Path) -> None:
     out.print(f"\n{headline(result)}", style="bold")
-    out.print(result.reason)
-    if isinstance(result, Result) and result.culprit and result.culprit.commit:
-        out.print(f"It began with {result.culprit.commit[:10]} {result.culprit.commit_subject}")
-    for note in result.notes:
-        out.print(note)
-    if isinstance(result, Result) and result.patch:
-        out.print(f"\n{result.patch}")
-        apply = ["git", "-C", str(repository), "apply", str((folder / PATCH_FILE).resolve())]
-        out.print(f"Apply it: {shlex.join(apply)}")
+    out.print(render_text(result))
+    if isinstance(result, Result):
+        if result.fix:
+            out.print(f"\n{result.fix.patch}")
+            out.print(f"Apply the fix: {_apply(repository, folder / FIX_FILE)}")
+        elif result.patch:
+            out.print(f"\n{result.patch}")
+        if result.patch:
+            what = "Or the mitigation" if result.fix else "Apply it"
+            out.print(f"{what}: {_apply(repository, folder / PATCH_FILE)}")
     out.print(f"Evidence: {folder / MARKDOWN_FILE} and {folder / HTML_FILE}")
+
+
+def _apply(repository: Path, patch: Path) -> str:
+    return shlex.join(["git", "-C", str(repository), "apply", str(patch.resolve())])

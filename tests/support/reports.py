@@ -8,7 +8,8 @@ from cmarkgfm.cmark import Options
 from oomedic.knobs.knob import Change, Knob
 from oomedic.memory.engine import EngineReport
 from oomedic.memory.record import Device, Frame, MemoryRecord, Sample, Site
-from oomedic.records.result import Check, Culprit, Result, Shift
+from oomedic.records.remedy import Diff, Remedy
+from oomedic.records.result import Check, Culprit, Fix, Result, Shift
 from oomedic.records.trial import Trial
 from oomedic.sizes import GIB
 from oomedic.waivers.waiver import Lifted, Waiver
@@ -103,6 +104,22 @@ def leak(**changes):
         shifts=(Shift(stack=CACHE, before_bytes=5 * GIB, after_bytes=10 * GIB),),
         culprit=Culprit(stack=tuple(map(str, CACHE))),
     ).model_copy(update=changes)
+
+
+def fixed(**changes):
+    """The leak, with a revert that passes at the test's own settings."""
+    diff = Diff(origin="revert", patch="--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-keep(x)\n+drop(x)\n")
+    fix = Fix(
+        kind="revert",
+        patch=diff.patch,
+        trials=(5,),
+        summary="revert cccccccccc",
+        may_undo="It takes back what that commit did.",
+        remedy=Remedy(diff=diff),
+        waivers=tuning().waivers,
+    )
+    trials = (*tuning().trials, trial(5, "fix", "passed", pool=45, cache=1))
+    return leak(fix=fix, trials=trials).model_copy(update=changes)
 
 
 class Page(HTMLParser):

@@ -9,11 +9,12 @@ WEIGHTS = "Weights"
 ACTIVATIONS = "Activations"
 GRAPHS = "CUDA graphs"
 NON_TORCH = "Outside torch"
-REST = "Not itemised"
-UNPROFILED = "Missed by profiling"
+REST = "Rest of the test"
+UNPROFILED = "Beyond the engine's estimate"
 POOL = "KV pool"
+CACHED = "Freed, and kept by the allocator"
 OTHERS = "Other processes"
-DEMAND_PARTS = (WEIGHTS, ACTIVATIONS, GRAPHS, NON_TORCH, REST, UNPROFILED)
+NEED_PARTS = (WEIGHTS, ACTIVATIONS, GRAPHS, NON_TORCH, REST, UNPROFILED)
 
 
 def compared_trials(result: Result | Verification) -> dict[str, Trial]:
@@ -36,15 +37,26 @@ def compared_trials(result: Result | Verification) -> dict[str, Trial]:
 
 def _roles(result: Result) -> dict[str, int | None]:
     roles = {"Failing": result.failing_trial}
+    if result.fix and result.fix.trials:
+        roles["Fixed"] = result.fix.trials[0]
     if result.patched_trial is not None:
-        passing = "Patched" if result.patch else "Passing"
+        passing = "Patched" if result.pull_request == "ready" else "Mitigated"
+        passing = passing if result.patch else "Passing"
         roles["Tip" if result.verdict == "already_fixed" else passing] = result.patched_trial
     for trial in result.trials if result.patched_trial is None else ():
         if trial.purpose == "search":
             roles["Last tried"] = trial.number
         elif trial.purpose == "reproduce" and trial.outcome == "passed":
             roles.setdefault("Alone", trial.number)
-    return roles | {"Last green": result.green_trial}
+    return roles | {"Baseline": result.green_trial}
+
+
+def left_by_earlier_tests(trial: Trial) -> int:
+    if trial.purpose != "replay" or not trial.cases:
+        return 0
+    failed = next((case for case in trial.cases if case.outcome == "oom"), trial.cases[-1])
+    first, last = trial.cases[0].before_bytes, failed.before_bytes
+    return 0 if first is None or last is None else max(0, last - first)
 
 
 def _without_engine(trial: Trial) -> Trial:
@@ -55,8 +67,8 @@ def _without_engine(trial: Trial) -> Trial:
 
 def parts_of(record: MemoryRecord) -> dict[str, int]:
     """They add up to the peak. Figures of the engine's that would not are left out."""
-    engine, demand = record.engine, record.demand_bytes
-    if demand < 0:
+    engine, need = record.engine, record.need_bytes
+    if need < 0:
         others = min(record.others_bytes, record.peak_bytes)
         return _nonzero({REST: record.peak_bytes - others, OTHERS: others})
     stated = {
@@ -67,14 +79,15 @@ def parts_of(record: MemoryRecord) -> dict[str, int]:
     }
     parts: dict[str, int] = {}
     for name, size in stated.items():
-        if size and 0 < size <= demand - sum(parts.values()):
+        if size and 0 < size <= need - sum(parts.values()):
             parts[name] = size
-    rest = demand - sum(parts.values())
+    rest = need - sum(parts.values())
     missed = 0
     if engine.profiled_bytes is not None:
-        missed = min(rest, max(0, demand - engine.profiled_bytes - parts.get(GRAPHS, 0)))
+        missed = min(rest, max(0, need - engine.profiled_bytes - parts.get(GRAPHS, 0)))
     parts |= {REST: rest - missed, UNPROFILED: missed}
-    return _nonzero(parts | {POOL: engine.pool_bytes or 0, OTHERS: record.others_bytes})
+    parts |= {POOL: record.pool_bytes, CACHED: record.cached_bytes + record.slack_bytes}
+    return _nonzero(parts | {OTHERS: record.others_bytes})
 
 
 def _nonzero(parts: dict[str, int]) -> dict[str, int]:

@@ -23,6 +23,7 @@ _PART_COLOURS = {
     breakdown.REST: svg.GREY,
     breakdown.UNPROFILED: svg.AMBER,
     breakdown.POOL: svg.BLUE,
+    breakdown.CACHED: svg.LIGHT_BLUE,
     breakdown.OTHERS: svg.RED,
 }
 _PLOT_TOP, _PLOT_HEIGHT = 20, 200
@@ -116,7 +117,7 @@ def breakdown_svg(trials: Mapping[str, Trial]) -> Markup:
     parts, used = [], set()
     for row, (name, record) in enumerate(records.items()):
         y, start = row * _ROW, 0
-        figures = f"{format_size(record.peak_bytes)} of {format_size(record.capacity_bytes)}"
+        figures = f"{wording.peak_text(trials[name])}, of {format_size(record.capacity_bytes)}"
         parts += [label(name, 0, y + 13), label(figures, "100%", y + 13, "end")]
         parts.append(svg.track(y + 18, 20))
         for part, size in breakdown.parts_of(record).items():
@@ -147,16 +148,16 @@ def sweep_svg(trials: Sequence[Trial], required_headroom_bytes: int = 0) -> Mark
         if record is None:
             continue
         colour = svg.GREEN if trial.safe else svg.RED if trial.outcome == "oom" else svg.AMBER
-        tip = (
-            f"Peak {format_size(record.peak_bytes)}, headroom {format_size(record.headroom_bytes)}"
-        )
-        width = percent(min(record.peak_bytes, record.capacity_bytes), record.capacity_bytes)
+        tip = f"Peak {wording.peak_text(trial)}"
+        # A run that ran out fills its bar, wherever it stopped.
+        used = record.capacity_bytes - record.headroom_bytes * (trial.outcome != "oom")
+        width = percent(min(used, record.capacity_bytes), record.capacity_bytes)
         parts.append(svg.bar("0", y + 18, width, 14, colour, tip))
         if required_headroom_bytes:
             x = percent(record.capacity_bytes - required_headroom_bytes, record.capacity_bytes)
             parts.append(element("line", x1=x, x2=x, y1=y + 16, y2=y + 34, stroke="currentColor"))
     height = len(trials) * (_ROW + 10) + 18
-    note = "Bar: peak, of the capacity." + " Tick: highest safe peak." * bool(
+    note = "Bar: the capacity less the headroom." + " Tick: the most that is safe." * bool(
         required_headroom_bytes
     )
     return svg.chart(

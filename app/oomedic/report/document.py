@@ -81,8 +81,8 @@ class Section:
     folded: bool = False
     # The platform that it is about, in a report on several.
     platform: str | None = None
-    # What an HTML report draws above it.
-    picture: Literal["breakdown", "flame", "sweep"] | None = None
+    # For a page that draws a picture above it, or gives it a place of its own.
+    topic: Literal["memory", "checks", "timeline", "largest", "trials", "diff"] | None = None
 
 
 def listed(spans: Iterable[Span], separator: str = ", ") -> list[Span]:

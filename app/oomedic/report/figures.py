@@ -1,50 +1,89 @@
 """The tables of measurements: where the memory went, the checks and the trials."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 
+from oomedic.diagnosis.need import least_need
+from oomedic.diagnosis.verdicts import NOT_MADE
 from oomedic.memory.record import MemoryRecord
-from oomedic.records.result import CheckName, Result, Verification
+from oomedic.records.result import Check, CheckName, Result, Verification
 from oomedic.records.trial import Trial
 from oomedic.report import wording
-from oomedic.report.breakdown import DEMAND_PARTS, OTHERS, POOL, compared_trials, parts_of
-from oomedic.report.document import Block, Code, Line, Paragraph, Span, Strong, Table, listed
+from oomedic.report.breakdown import NEED_PARTS, compared_trials, left_by_earlier_tests, parts_of
+from oomedic.report.document import Block, Code, Line, Paragraph, Strong, Table
 from oomedic.report.links import Links, commit_link
 from oomedic.sizes import format_size
 
 _ABSENT = "·"
-_ALWAYS_CHECKED: tuple[CheckName, ...] = ("leak", "regression")
+# A reader takes silence about these two for an all-clear.
+_ALWAYS_SHOWN: tuple[CheckName, ...] = ("leak", "regression")
+_NEED = "The need is all that the test holds beside its KV pool, which takes what is left."
 
 
 def memory_table(result: Result | Verification, links: Links) -> list[Block]:
     trials = compared_trials(result)
-    if not any(trial.memory for trial in trials.values()):
-        return [Paragraph(["No memory was measured."])]
     columns = list(trials.values())
-    rows: list[list[Line]] = [
-        [["Outcome"], *([wording.outcome_text(trial)] for trial in columns)],
-    ]
+    if not any(trial.memory for trial in columns):
+        return [Paragraph(["No memory was measured."])]
+    rows: list[list[Line]] = [[["Outcome"], *([wording.outcome_text(trial)] for trial in columns)]]
     if len({trial.commit for trial in columns}) > 1:
         rows.append([["Commit"], *([commit_link(links, trial.commit)] for trial in columns)])
     rows += _settings_rows(result, columns)
-    if any(left := [_left_by_earlier_tests(trial) for trial in columns]):
-        rows.append(
-            [["Left by earlier tests"], *([format_size(n) if n else _ABSENT] for n in left)]
-        )
-    for name, figure in _figures(columns):
-        cells = [figure(trial.memory) if trial.memory else None for trial in columns]
-        if any(cells):
-            strong = isinstance(name, Strong)
-            rows.append([[name], *([Strong(c) if c and strong else c or _ABSENT] for c in cells)])
+    figures: dict[str, Callable[[Trial], str]] = {
+        "Left by earlier tests": lambda trial: _size(left_by_earlier_tests(trial)),
+        "Need": lambda trial: need_text(trial, columns),
+        "KV pool": _measured(lambda record: record.pool_bytes),
+        "Other processes": _measured(lambda record: record.others_bytes),
+        "Stranded in the allocator": _measured(
+            lambda record: record.stranded_bytes if _is_fragmented(result) else None
+        ),
+        "Peak": wording.peak_text,
+        "Headroom": wording.headroom_text,
+    }
+    rows += _rows(figures, columns)
     header = ["", *(f"{label} (trial {trial.number})" for label, trial in trials.items())]
-    return [Table(header, rows, range(1, len(header))), *_reading_aid(trials)]
+    has_pool = any(trial.memory and trial.memory.pool_bytes for trial in columns)
+    return [Table(header, rows, range(1, len(header))), *[Paragraph([_NEED])] * has_pool]
 
 
-def _left_by_earlier_tests(trial: Trial) -> int:
-    if trial.purpose != "replay" or not trial.cases:
-        return 0
-    failed = next((case for case in trial.cases if case.outcome == "oom"), trial.cases[-1])
-    first, last = trial.cases[0].before_bytes, failed.before_bytes
-    return 0 if first is None or last is None else max(0, last - first)
+def parts_table(result: Result | Verification) -> list[Block]:
+    """Returns the parts of each passing run's need, where the engine logged any."""
+    passed = {k: t for k, t in compared_trials(result).items() if t.outcome == "passed"}
+    parts = [parts_of(trial.memory) if trial.memory else {} for trial in passed.values()]
+    rows: list[list[Line]] = [
+        [[name], *([_size(each.get(name)) or _ABSENT] for each in parts)]
+        for name in NEED_PARTS
+        if any(name in each for each in parts)
+    ]
+    return [Table(["", *passed], rows, range(1, len(passed) + 1))] if rows[1:] else []
+
+
+def need_text(trial: Trial, beside: Sequence[Trial]) -> str:
+    """A run that ran out gives a lower bound, which says nothing below a passing run's need."""
+    if trial.memory is None or trial.outcome == "passed":
+        return _size(trial.memory.need_bytes) if trial.memory else ""
+    least = least_need(trial) or 0
+    whole = [t.memory.need_bytes for t in beside if t.memory and t.outcome == "passed"]
+    if trial.outcome not in ("oom", "starved") or least <= max(whole, default=0):
+        return "stopped early"
+    return f"{format_size(least)} or more"
+
+
+def _is_fragmented(result: Result | Verification) -> bool:
+    return any(check.name == "fragmentation" and check.state == "found" for check in result.checks)
+
+
+def _size(size: int | None) -> str:
+    return format_size(size) if size and size > 0 else ""
+
+
+def _measured(figure: Callable[[MemoryRecord], int | None]) -> Callable[[Trial], str]:
+    return lambda trial: _size(figure(trial.memory)) if trial.memory else ""
+
+
+def _rows(figures: dict[str, Callable[[Trial], str]], columns: list[Trial]) -> Iterator[list[Line]]:
+    for name, figure in figures.items():
+        if any(cells := [figure(trial) for trial in columns]):
+            yield [[name], *([cell or _ABSENT] for cell in cells)]
 
 
 def _settings_rows(result: Result | Verification, columns: list[Trial]) -> Iterator[list[Line]]:
@@ -63,92 +102,42 @@ def _settings_rows(result: Result | Verification, columns: list[Trial]) -> Itera
         yield [[Code(name)], *([str(cell)] for cell in cells)]
 
 
-def _figures(columns: list[Trial]) -> Iterator[tuple[Span, Callable[[MemoryRecord], str | None]]]:
-    def size(value: int | None) -> str | None:
-        return format_size(value) if value and value > 0 else None
-
-    def part(name: str) -> Callable[[MemoryRecord], str | None]:
-        return lambda record: size(parts_of(record).get(name))
-
-    found = {name for trial in columns if trial.memory for name in parts_of(trial.memory)}
-    if len(found & set(DEMAND_PARTS)) > 1:
-        yield from ((name, part(name)) for name in DEMAND_PARTS)
-    if found & {POOL, OTHERS}:
-        yield Strong("Demand"), lambda record: size(record.demand_bytes)
-    yield POOL, part(POOL)
-    yield OTHERS, part(OTHERS)
-    yield Strong("Peak"), lambda record: format_size(record.peak_bytes)
-    yield "Headroom", lambda r: wording.size_and_share(r.headroom_bytes, r.capacity_bytes)
-    yield "Refused request", lambda record: size(record.requested_bytes)
-    yield "Stranded in the allocator", lambda record: size(record.stranded_bytes)
-
-
-def _reading_aid(trials: Mapping[str, Trial]) -> list[Block]:
-    records = [trial.memory for trial in trials.values() if trial.memory]
-    sentences = []
-    if any(record.engine.pool_bytes for record in records):
-        sentences.append(
-            "Demand is the peak less the KV pool and other processes. A pool takes what is left, "
-            "so compare demand, not peaks. The pool and the named parts are as the engine "
-            "logged them."
-        )
-    elif any(trial.outcome == "passed" for trial in trials.values()):
-        sentences.append("No engine logged a KV pool, so none is set apart from the peak.")
-    if any(trial.outcome != "passed" for trial in trials.values()):
-        sentences.append("A run that failed stopped early, so it may need more than it shows.")
-    return [Paragraph([" ".join(sentences)])]
+def shown_checks(result: Result | Verification) -> list[Check]:
+    """Returns the checks that were made or mattered."""
+    checks = {check.name: check for check in result.checks if check.cause != NOT_MADE}
+    for name in _ALWAYS_SHOWN if isinstance(result, Result) else ():
+        checks.setdefault(name, Check(name=name, state="not_checked", detail=""))
+    return list(checks.values())
 
 
 def checks_table(result: Result | Verification) -> list[Block]:
     rows: list[list[Line]] = []
-    for check in result.checks:
-        state = wording.STATES[check.state]
-        rows.append(
-            [
-                [wording.CHECKS[check.name]],
-                [state if check.state == "excluded" else Strong(state)],
-                [check.detail],
-                [", ".join(map(str, check.trials))],
-            ]
-        )
-    made = {check.name for check in result.checks}
-    for name in _ALWAYS_CHECKED if isinstance(result, Result) else ():
-        if name not in made:
-            rows.append([[wording.CHECKS[name]], [Strong("not checked")], [""], [""]])
-    return [Table(["Check", "Result", "Figures", "Trials"], rows)] if rows else []
+    for check in shown_checks(result):
+        # That the test runs out is the premise, and no fault that was found.
+        is_fault = check.state == "found" and check.name != "reproduction"
+        answer = wording.STATES[check.state]
+        cells = wording.CHECKS[check.name], Strong(answer) if is_fault else answer, check.detail
+        rows.append([*([cell] for cell in cells), [", ".join(map(str, check.trials))]])
+    return [Table(["Check", "Answer", "Figures", "Trials"], rows)] if rows else []
 
 
 def trials_table(result: Result | Verification, links: Links) -> list[Block]:
-    header = [
-        "Trial",
-        "Purpose",
-        "Commit",
-        "Settings",
-        "Outcome",
-        "Peak",
-        "Demand",
-        "Headroom",
-        "Time",
-    ]
-    rows = [_trial_row(trial, links) for trial in result.trials]
+    header = ["Trial", "Purpose", "Commit", "Patch", "Outcome", "Need", "Peak", "Headroom", "Time"]
+    rows = [_trial_row(trial, result.trials, links) for trial in result.trials]
     return [Table(header, rows, (0, 5, 6, 7, 8))] if rows else []
 
 
-def _trial_row(trial: Trial, links: Links) -> list[Line]:
-    record = trial.memory
-    sizes = (
-        (record.peak_bytes, record.demand_bytes, record.headroom_bytes) if record else [None] * 3
-    )
-    settings = listed(Code(f"{name}={value}") for name, value in trial.settings.items())
+def _trial_row(trial: Trial, beside: Sequence[Trial], links: Links) -> list[Line]:
     purpose = wording.PURPOSES[trial.purpose]
     if len(trial.tests) > 1:
         purpose += f" ({len(trial.tests)} tests)"
+    figures = need_text(trial, beside), wording.peak_text(trial), wording.headroom_text(trial)
     return [
         [str(trial.number)],
         [purpose],
         [commit_link(links, trial.commit)],
-        settings or ["as written"],
+        [wording.settings_text(trial)],
         [wording.outcome_text(trial)],
-        *([_ABSENT if size is None else format_size(size)] for size in sizes),
+        *([figure or _ABSENT] for figure in figures),
         [wording.duration(trial.seconds)],
     ]

@@ -4,8 +4,10 @@ from urllib.parse import quote
 
 from pydantic import Field
 
+from oomedic.records.commit import short_sha
 from oomedic.records.model import Model
-from oomedic.report.document import Code
+from oomedic.records.result import Result, Verification
+from oomedic.report.document import Code, Line
 
 
 class Links(Model):
@@ -28,7 +30,17 @@ def _page(links: Links, path: str) -> str | None:
 
 
 def commit_link(links: Links, commit: str) -> Code:
-    return Code(commit[:9], _page(links, f"commit/{commit}"))
+    return Code(short_sha(commit), _page(links, f"commit/{commit}"))
+
+
+def named_commit(links: Links, result: Result | Verification, commit: str) -> Line:
+    """Returns the commit's link, with its subject where the result has that."""
+    subject = result.subjects.get(commit)
+    if isinstance(result, Result) and result.culprit and result.culprit.commit == commit:
+        subject = result.culprit.commit_subject or subject
+    # As code, since a subject's "#123" would leave a mention on that pull request.
+    link = commit_link(links, commit)
+    return [link, " ", Code(subject)] if subject else [link]
 
 
 def line_link(links: Links, commit: str, path: str, line: int) -> Code:

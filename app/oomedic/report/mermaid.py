@@ -12,7 +12,7 @@ from oomedic.sizes import GIB, MIB
 _POINTS = 101
 # Older versions of Mermaid draw no legend, so each colour has a square of its own in the text.
 _CAPACITY = ("#8c959f", "⬜")
-_COLOURS = (("#e5534b", "🟥"), ("#2f81f7", "🟦"), ("#2da44e", "🟩"))
+_COLOURS = (("#e5534b", "🟥"), ("#2f81f7", "🟦"), ("#2da44e", "🟩"), ("#8957e5", "🟪"))
 
 
 def _resample(timeline: Sequence[tuple[float, int]], span: float, points: int) -> list[int]:

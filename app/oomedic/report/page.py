@@ -56,11 +56,11 @@ def render_html(result: Result | Verification, links: Links | None = None) -> st
 
 def _pictures(result: Result | Verification, section: Section) -> Iterator[Markup]:
     trials = compared_trials(result)
-    if section.picture == "breakdown":
+    if section.topic == "memory":
         yield charts.breakdown_svg(trials)
-    elif section.picture == "sweep":
+    elif section.topic == "trials":
         yield charts.sweep_svg(result.trials, result.required_headroom_bytes)
-    elif section.picture == "flame":
+    elif section.topic == "largest":
         for label, trial in trials.items():
             if trial.memory and (flame := charts.flame_svg(trial.memory)):
                 yield element("h3", f"{label} (trial {trial.number})")

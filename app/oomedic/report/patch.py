@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from oomedic.knobs.knob import Change
-from oomedic.records.result import Result
+from oomedic.records.result import Fix, Result
 from oomedic.records.trial import Trial
 from oomedic.report import wording
 from oomedic.report.document import Code, Line, Link, Span, Strong, listed
 from oomedic.report.links import Links, line_link
 from oomedic.sizes import format_size
-from oomedic.waivers.waiver import Waiver
+from oomedic.waivers.waiver import Lifted, Waiver
 
 
 def moved(change: Change) -> list[Span]:
@@ -31,24 +31,58 @@ def in_short(result: Result) -> Line:
     return [span for part in parts for span in ("; ", *part)][1:]
 
 
+def fix_in_short(fix: Fix) -> Line:
+    removed = len(fix.waivers.removed)
+    return [
+        fix.summary,
+        f"; {wording.counted(removed, 'waiver')} removed" * bool(removed),
+        ".",
+    ]
+
+
+def fix_confirmation(result: Result, fix: Fix) -> str:
+    runs = list(filter(None, map(result.trial, fix.trials)))
+    gone = ", and the growth was gone" * (result.verdict == "leak")
+    return (
+        f"With the fix, the test ran unchanged at its own settings{gone}. {_passes(result, runs)}"
+    )
+
+
+def attempts(result: Result) -> Line:
+    tried = [f"{attempt.summary} ({attempt.why.rstrip('.')})" for attempt in result.attempts]
+    return [f"{'; '.join(tried)}."] if tried else []
+
+
+def lifted(result: Result) -> Lifted:
+    """Returns what the pull request does to the waivers."""
+    if result.fix:
+        return result.fix.waivers
+    return result.waivers if result.patch else Lifted(kept=result.waivers.kept)
+
+
 def _runs_of_patch(result: Result) -> list[Trial]:
     patched = result.trial(result.patched_trial)
     if patched is None:
         return []
-    expandable = result.remedy is not None and result.remedy.expandable_segments
-    purposes = ("allocator", "confirm") if expandable else ("reproduce", "search", "confirm")
-    return [
-        trial
-        for trial in result.trials
-        if (trial.commit, trial.settings) == (patched.commit, patched.settings)
-        and (trial.purpose in purposes or trial is patched)
-    ]
+    if patched.remedy:
+        alike = (trial for trial in result.trials if patched.remedy.changes_like(trial.remedy))
+    else:
+        # The first release recorded only a trial's settings.
+        alike = (
+            t
+            for t in result.trials
+            if t.settings == patched.settings and t is not result.trial(result.failing_trial)
+        )
+    return [trial for trial in alike if trial.commit == patched.commit]
 
 
 def confirmation(result: Result) -> str:
     if result.verdict == "hardware_floor":
         return "It has not run on a larger device."
-    runs = _runs_of_patch(result)
+    return _passes(result, [t for t in _runs_of_patch(result) if result.test in t.tests])
+
+
+def _passes(result: Result, runs: list[Trial]) -> str:
     if not runs:
         return "The patch was not run."
     passes = [trial for trial in runs if trial.outcome == "passed"]
@@ -59,7 +93,7 @@ def confirmation(result: Result) -> str:
     least = min(records, key=lambda record: record.headroom_bytes)
     headroom = wording.size_and_share(least.headroom_bytes, least.capacity_bytes)
     required = format_size(result.required_headroom_bytes)
-    return f"{count}, with at least {headroom} of headroom; {required} is required."
+    return f"{count}, with at least {headroom} of headroom ({required} is required)."
 
 
 def edits(result: Result, links: Links) -> Iterator[Line]:
@@ -75,10 +109,7 @@ def edits(result: Result, links: Links) -> Iterator[Line]:
 
 
 def _reader_outcome(result: Result, reader: str) -> Span:
-    patched = result.trial(result.patched_trial)
-    for trial in reversed(result.trials):
-        if patched is None or (trial.commit, trial.settings) != (patched.commit, patched.settings):
-            continue
+    for trial in reversed(_runs_of_patch(result)):
         outcomes = {
             wording.OUTCOMES[case.outcome]
             for case in trial.cases
@@ -89,58 +120,41 @@ def _reader_outcome(result: Result, reader: str) -> Span:
     return Strong("not run")
 
 
-def costs(result: Result) -> Iterator[Line]:
+def cost(result: Result) -> Iterator[Span]:
     if result.remedy and result.remedy.too_small_bytes is not None:
-        lost: Line = [", ", Code(result.platform), " among them"] if result.platform else []
         size = format_size(result.remedy.too_small_bytes)
-        yield [
-            Strong("Coverage:"),
-            f" the test no longer runs on devices of {size} or less",
-            *lost,
-            ".",
-        ]
+        yield f"The test no longer runs on devices of {size} or less"
+        yield from (", ", Code(result.platform), " among them.") if result.platform else "."
         return
     failing, patched = result.trial(result.failing_trial), result.trial(result.patched_trial)
     if patched is None or not result.changes:
         return
-    yield [Strong("KV cache:"), f" {_pool_cost(failing, patched)}"]
-    yield [Strong("Workload:"), " ", *_workload_cost(result, patched)]
-    yield [Strong("Duration:"), f" {_time_cost(result, patched)}"]
+    yield _pool_cost(failing, patched)
+    roles = {knob.name: knob.role for knob in result.knobs}
+    changed = {change.name: roles.get(change.name) for change in result.changes}
+    if cut := [Code(name) for name, role in changed.items() if role in ("batch", "length")]:
+        yield from ("With a smaller ", *listed(cut, " and "), ", the test covers less than it did.")
+    else:
+        yield "No batch size or length changes."
+    for name in (name for name, role in changed.items() if role == "switch"):
+        yield from (" What ", Code(name), " turns off is no longer tested here.")
+    if patched.memory and (length := patched.memory.engine.shortened_length):
+        yield from (" ", Strong(f"The engine shortened the sequence length to {length:,}."))
+    if readers := {reader for change in result.changes for reader in change.readers}:
+        yield f" It also reaches {wording.counted(len(readers), 'other test')}."
 
 
 def _pool_cost(failing: Trial | None, patched: Trial) -> str:
-    if not patched.memory or not (after := patched.memory.engine).pool_bytes:
-        return "not measured, because the engine logged no pool."
-    if not failing or not failing.memory or not (before := failing.memory.engine).pool_bytes:
-        return f"{format_size(after.pool_bytes)}; the failing run never allocated its pool."
-    if before.pool_bytes == after.pool_bytes:
-        return f"unchanged at {format_size(after.pool_bytes)}."
-    text = f"{format_size(before.pool_bytes)} → {format_size(after.pool_bytes)}"
-    text += f" ({after.pool_bytes / before.pool_bytes - 1:+.0%})"
-    if before.pool_tokens and after.pool_tokens:
-        text += f", {before.pool_tokens:,} → {after.pool_tokens:,} tokens"
-    return f"{text}."
-
-
-def _workload_cost(result: Result, patched: Trial) -> Iterator[Span]:
-    workload = {knob.name for knob in result.knobs if knob.role in ("batch", "length")}
-    cut = [change for change in result.changes if change.name in workload]
-    for change in cut:
-        yield from (*moved(change), ". ")
-    yield "The test covers less than it did." if cut else "no batch size or length is changed."
-    if patched.memory and (length := patched.memory.engine.shortened_length):
-        yield from (" ", Strong(f"The engine shortened the sequence length to {length:,}."))
-
-
-def _time_cost(result: Result, patched: Trial) -> str:
-    took = wording.duration(patched.seconds)
-    for trial in result.trials:
-        if trial.outcome == "passed" and not trial.settings and trial.purpose == "last_green":
-            before = wording.duration(trial.seconds)
-            return (
-                f"{took}, against {before} at the last green commit's own settings (one run each)."
-            )
-    return f"{took}. No run finished at the old settings, so there is nothing to compare it with."
+    before, after = failing and failing.memory, patched.memory
+    if not (after and after.pool_bytes):
+        return ""
+    now, capacity = format_size(after.pool_bytes), format_size(after.capacity_bytes)
+    if not (before and before.pool_bytes) or before.pool_bytes == after.pool_bytes:
+        return f"The KV pool takes {now} of {capacity}. "
+    text = f"The KV pool took {format_size(before.pool_bytes)} of {capacity}; now it takes {now}"
+    if before.engine.pool_tokens and after.engine.pool_tokens:
+        text += f" ({before.engine.pool_tokens:,} → {after.engine.pool_tokens:,} tokens)"
+    return f"{text}. "
 
 
 def waivers(result: Result, links: Links) -> Iterator[Line]:
@@ -151,9 +165,9 @@ def waivers(result: Result, links: Links) -> Iterator[Line]:
         bug: Line = [", for ", Code(waiver.bug_url)] if waiver.bug_url else []
         return [place, " (", scope, *bug, ")"]
 
-    for waiver in result.waivers.removed if result.patch else ():
+    for waiver in lifted(result).removed:
         yield ["Removed: ", *named(waiver)]
-    for kept in result.waivers.kept:
+    for kept in lifted(result).kept:
         blocks: Line = (
             [" ", Strong("It still keeps the test from running.")] if kept.still_applies else []
         )
@@ -166,11 +180,6 @@ def evidence(links: Links) -> Iterator[Line]:
         if name.endswith(".html"):
             about = [": the timeline and flame graph, in one file to download and open"]
         elif name.endswith(".pickle"):
-            about = [
-                ": a snapshot for ",
-                Link("PyTorch's viewer", "https://pytorch.org/memory_viz"),
-            ]
+            viewer = Link("PyTorch's viewer", "https://pytorch.org/memory_viz")
+            about = [": a snapshot for ", viewer]
         yield [Code(name, url), *about]
-    pages = (Link("The failed job", links.job), Link("This bug on the dashboard", links.dashboard))
-    if shown := [page for page in pages if page.url]:
-        yield listed(shown, " · ")

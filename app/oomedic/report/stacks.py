@@ -1,7 +1,8 @@
 """The lines that hold the memory."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from oomedic.memory.blame import Blame
 from oomedic.memory.record import Frame
@@ -14,6 +15,9 @@ from oomedic.sizes import format_size
 
 _LARGEST = 8
 _SHIFTS = 5
+_MOST_FRAMES = 5
+# What decorators call the function that they put around another.
+_WRAPPERS = re.compile(r"_*(wrap\w*|inner|decorate\w*|<\w+comp>|<genexpr>)")
 
 
 class Stacks:
@@ -21,6 +25,14 @@ class Stacks:
         self.result, self.links = result, links
         self.trials = compared_trials(result)
         self.blamed = Blame(trial.memory for trial in result.trials).frame
+        ran_out = (t for t in self.trials.values() if t.outcome in ("oom", "starved"))
+        self.failing = next(ran_out, None)
+
+    def refused(self) -> Frame | None:
+        """Returns the line whose request was refused."""
+        record = self.failing and self.failing.memory
+        named = self.result.refused if isinstance(self.result, Result) else None
+        return named or (self.blamed(record.refused_stack) if record else None)
 
     def place(self, frame: Frame | None, commit: str | None = None) -> Line:
         if frame is None:
@@ -40,7 +52,7 @@ class Stacks:
         return commits[0] if commits and self.result.commit not in commits else self.result.commit
 
     def held(self, trial: Trial) -> dict[Frame, int]:
-        """What each line held at the trial's peak, largest first."""
+        """Returns what each line held at the trial's peak, largest first."""
         sizes: dict[Frame, int] = defaultdict(int)
         for site in trial.memory.sites if trial.memory else ():
             if site.peak_bytes and (frame := self.blamed(site.stack)):
@@ -59,8 +71,8 @@ class Stacks:
             "Largest at the peak",
             self._largest(),
             Need.DETAIL,
-            folded=bool(shifts),
-            picture="flame",
+            folded=True,
+            topic="largest",
         )
 
     def _shift(self, shift: Shift) -> list[Block]:
@@ -70,10 +82,21 @@ class Stacks:
             f"({format_size(shift.after_bytes - shift.before_bytes, signed=True)})."
         )
         title = [*self.place(self.blamed(shift.stack), commit), figures]
-        if len(shift.stack) < 2:
-            return [Paragraph(title)]
-        frames = [self.place(frame, commit) for frame in shift.stack]
-        return [Paragraph([*title, " Its stack, innermost first:"]), Bullets(frames)]
+        callers = [self.place(frame, commit) for frame in self._callers(shift.stack)]
+        if len(callers) > _MOST_FRAMES:
+            callers[_MOST_FRAMES - 2 : -1] = [[f"{len(callers) - _MOST_FRAMES + 1} more"]]
+        return (
+            [Paragraph([*title, " Called from:"]), Bullets(callers)]
+            if callers
+            else [Paragraph(title)]
+        )
+
+    def _callers(self, stack: Sequence[Frame]) -> list[Frame]:
+        """Returns the repository's frames around the blamed one. The flame graph has the rest."""
+        blamed = str(self.blamed(stack))
+        inner = next((at for at, frame in enumerate(stack) if str(frame) == blamed), 0)
+        own = (frame for frame in stack[inner:] if frame.in_repository and str(frame) != blamed)
+        return list(dict.fromkeys(f for f in own if not _WRAPPERS.fullmatch(f.function)))
 
     def _largest(self) -> list[Block]:
         columns = {label: held for label, t in self.trials.items() if (held := self.held(t))}
@@ -96,11 +119,19 @@ class Stacks:
             ]
             for frame in frames
         ]
+        pools = [self._pool_without_stack(self.trials[label]) for label in columns]
+        if any(pools):
+            rows.insert(0, [["The KV pool, outside PyTorch"], *([format_size(n)] for n in pools)])
         rest = [self._unlisted(self.trials[k], held, frames) for k, held in columns.items()]
         rows.append([["Elsewhere, or not attributed"], *([format_size(size)] for size in rest)])
         return [Table(["Allocated at", *columns], rows, range(1, len(columns) + 1))]
 
     @staticmethod
-    def _unlisted(trial: Trial, held: dict[Frame, int], shown: list[Frame]) -> int:
+    def _pool_without_stack(trial: Trial) -> int:
+        sites = trial.memory.sites if trial.memory else ()
+        return sum(site.peak_bytes for site in sites if site.pool and not site.stack)
+
+    def _unlisted(self, trial: Trial, held: dict[Frame, int], shown: list[Frame]) -> int:
         own = trial.memory.peak_bytes - trial.memory.others_bytes if trial.memory else 0
+        own -= self._pool_without_stack(trial)
         return max(0, own - sum(held.get(frame, 0) for frame in shown))

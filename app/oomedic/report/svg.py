@@ -12,6 +12,7 @@ from oomedic.redaction import one_line
 
 RED, BLUE, GREEN, GREY = "#e5534b", "#2f81f7", "#2da44e", "#8c959f"
 AMBER, PURPLE, TEAL, PINK = "#d4a017", "#a371f7", "#1ba39c", "#db61a2"
+LIGHT_BLUE = "#9ec7f5"
 LINE_HEIGHT = 20
 
 

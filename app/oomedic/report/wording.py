@@ -2,6 +2,7 @@
 
 from oomedic.records.result import CheckName, CheckState
 from oomedic.records.trial import Outcome, Purpose, Trial
+from oomedic.remedies import describe_remedy
 from oomedic.sizes import format_size
 
 PURPOSES: dict[Purpose, str] = {
@@ -30,20 +31,16 @@ OUTCOMES: dict[Outcome, str] = {
     "error": "could not run",
 }
 CHECKS: dict[CheckName, str] = {
-    "reproduction": "Fails alone",
-    "residue": "Memory held by others",
-    "flakiness": "Comes and goes",
-    "leak": "Leak",
-    "regression": "Regression",
-    "fragmentation": "Fragmentation",
-    "fit": "Too large for the device",
-    "breakage": "Patch fails as CI runs it",
+    "reproduction": "Does it run out alone?",
+    "residue": "Did others hold the memory?",
+    "flakiness": "Does it come and go?",
+    "leak": "Does it leak?",
+    "regression": "Does it need more than before?",
+    "fragmentation": "Is memory fragmented?",
+    "fit": "Is the device too small?",
+    "breakage": "Does the patch fail as CI runs it?",
 }
-STATES: dict[CheckState, str] = {
-    "found": "found",
-    "excluded": "excluded",
-    "not_checked": "not checked",
-}
+STATES: dict[CheckState, str] = {"found": "yes", "excluded": "no", "not_checked": "not checked"}
 
 
 def outcome_text(trial: Trial) -> str:
@@ -51,7 +48,30 @@ def outcome_text(trial: Trial) -> str:
     return "passed, too little headroom" if tight else OUTCOMES[trial.outcome]
 
 
+def refused_bytes(trial: Trial) -> int | None:
+    measured = trial.memory and trial.memory.requested_bytes
+    return measured or (trial.finding.requested_bytes if trial.finding else None)
+
+
+def peak_text(trial: Trial) -> str:
+    if trial.memory is None:
+        return ""
+    peak, refused = format_size(trial.memory.peak_bytes), refused_bytes(trial)
+    return (
+        f"{peak} + {format_size(refused)} refused" if refused and trial.outcome == "oom" else peak
+    )
+
+
+def headroom_text(trial: Trial) -> str:
+    """What was free when a run failed is no headroom, and would make it look the roomier one."""
+    if trial.memory is None or trial.outcome != "passed":
+        return "none" if trial.outcome == "oom" else ""
+    return size_and_share(trial.memory.headroom_bytes, trial.memory.capacity_bytes)
+
+
 def settings_text(trial: Trial) -> str:
+    if trial.remedy:
+        return describe_remedy(trial.remedy)
     return ", ".join(f"{name}={value}" for name, value in trial.settings.items()) or "as written"
 
 

@@ -145,8 +145,8 @@ def _print(pull: dict[str, Any], *, linked: bool) -> None:
     out.print(pull["title"], style="bold")
     if linked:
         out.print(pull["url"])
-    # A terminal can neither fold nor draw the chart.
-    body = re.sub(r"(?s)<details>.*?</details>|### Memory over time.*?(?=\n### )", "", pull["body"])
+    # A terminal cannot unfold.
+    body = re.sub(r"(?s)<details>.*?</details>", "", pull["body"])
     out.print(Markdown(body, hyperlinks=True), soft_wrap=False, width=min(out.width, 110))
     out.print()
     out.print(Syntax(pull["diff"], "diff", theme="ansi_dark"))

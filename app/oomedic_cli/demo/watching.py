@@ -49,7 +49,7 @@ def _show_trials(session: Session, shown: set[tuple[int, int]]) -> None:
         thin = ", too little headroom" if trial.outcome == "passed" and not trial.safe else ""
         peak = f", peak {format_size(trial.peak_bytes)}" if trial.peak_bytes else ""
         progress.print(
-            f"   {trial.number}. {_PURPOSES[trial.purpose]:11}{settings or 'as written':31}"
+            f"   {trial.number}. {_PURPOSES[trial.purpose]:10} {settings or 'as written':30} "
             f"{_OUTCOMES[trial.outcome]}{thin}{peak} ({duration(trial.seconds)})",
             style="green" if trial.safe else "red" if trial.outcome == "oom" else "yellow",
         )

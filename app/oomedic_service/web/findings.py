@@ -4,14 +4,12 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from oomedic.records.result import Check, CheckName, Result, Verification
+from oomedic.records.result import Check, Result, Verification
 from oomedic.report import Links, charts, compared_trials
-from oomedic.report.document import Listing, Section, Timeline
+from oomedic.report.document import Listing, Section
+from oomedic.report.figures import shown_checks
 from oomedic.report.outline import outline
 from oomedic.report.page import block_html
-
-# A reader takes silence about these two for an all-clear.
-_ALWAYS_SHOWN: tuple[CheckName, ...] = ("leak", "regression")
 
 
 @dataclass(frozen=True)
@@ -24,8 +22,8 @@ class Card:
 class Findings:
     opening: Card
     checks: list[Check]
-    # The tone and text of each line of the patch.
-    diff: list[tuple[str, str]]
+    # By title: the tone and text of each line.
+    diffs: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     breakdown: Card | None = None
     timeline: Card | None = None
     evidence: list[Card] = field(default_factory=list)
@@ -34,33 +32,21 @@ class Findings:
 
 def lay_out(result: Result | Verification, repository_url: str | None) -> Findings:
     first, *sections = outline(result, Links(repository=repository_url))
-    patch = result.patch if isinstance(result, Result) else None
-    findings = Findings(_card(first), _checks(result), _diff_lines(patch or ""))
-    trials = compared_trials(result)
+    findings = Findings(_card(first), shown_checks(result))
     for section in sections:
-        lead = section.blocks[0]
-        is_diff = isinstance(lead, Listing) and lead.language == "diff"
-        if is_diff or section.title == "Checks" or section.picture == "sweep":
-            continue
-        if section.picture == "breakdown":
-            findings.breakdown = _card(section, charts.breakdown_svg(trials))
-        elif isinstance(lead, Timeline):
+        if section.topic == "memory":
+            findings.breakdown = _card(section, charts.breakdown_svg(compared_trials(result)))
+        elif section.topic == "timeline":
             findings.timeline = _card(section)
-        elif section.folded or section.picture or isinstance(lead, Listing):
-            findings.details.append(_card(section))
-        else:
-            findings.evidence.append(_card(section))
+        elif section.topic == "diff" and isinstance(listing := section.blocks[0], Listing):
+            findings.diffs[section.title] = _diff_lines(listing.text)
+        elif section.topic not in ("checks", "trials"):
+            (findings.details if section.folded else findings.evidence).append(_card(section))
     return findings
 
 
 def _card(section: Section, *pictures: Markup) -> Card:
     return Card(section.title, Markup("\n").join((*pictures, *map(block_html, section.blocks))))
-
-
-def _checks(result: Result | Verification) -> list[Check]:
-    made = {check.name for check in result.checks}
-    missing = [name for name in _ALWAYS_SHOWN if name not in made and isinstance(result, Result)]
-    return [*result.checks, *(Check(name=name, state="not_checked", detail="") for name in missing)]
 
 
 def _diff_lines(patch: str) -> list[tuple[str, str]]:

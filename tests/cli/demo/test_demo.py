@@ -65,7 +65,7 @@ def test_the_demo_ends_in_a_tuning_and_a_mitigation_and_leaves_nothing(tmp_path)
     assert "+    kv_cache_config = KvCacheConfig(free_gpu_memory_fraction=0.8)" in tuning["diff"]
     assert "-full:H100/test_generation.py::test_long_context SKIP" in tuning["diff"]
     page = on_github(tuning["body"])
-    assert page.row("Leak")[0] == page.row("Regression")[0] == "excluded"
+    assert page.row("Does it leak?")[0] == page.row("Does it need more than before?")[0] == "no"
     assert "passed 2 of 2 runs" in page.text
 
     assert (leak["verdict"], leak["draft"]) == ("leak", True)

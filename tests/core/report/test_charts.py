@@ -26,7 +26,7 @@ def boxes(chart):
 def test_the_breakdown_is_drawn_against_the_capacity():
     assert boxes(breakdown_svg(compared_trials(tuning())))[:3] == [
         ("Weights: 30.00 GiB", 0, 37.5),
-        ("Missed by profiling: 4.00 GiB", 37.5, 5),
+        ("Beyond the engine's estimate: 4.00 GiB", 37.5, 5),
         ("KV pool: 45.00 GiB", 42.5, 56.25),
     ]
 
@@ -48,7 +48,7 @@ def test_the_timeline_and_the_sweep_show_every_trial():
         "666.7,10.0",
         "1000.0,10.0",
     ]
-    assert [width for *_, width in boxes(sweep_svg(tuning().trials))] == [98.75, 95, 95, 96.25]
+    assert [width for *_, width in boxes(sweep_svg(tuning().trials))] == [100, 95, 95, 96.25]
 
 
 def test_nothing_is_drawn_without_measurements():
