@@ -11,13 +11,13 @@ import inspect
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from types import FrameType, FunctionType, ModuleType
+from time import thread_time
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
-
-from oomedic_probe.journal import now
 
 # These lead to the whole program, so the walk from the test's own variables stops at them.
 _SHARED = (ModuleType, type, FunctionType, FrameType)
+_LEAVES = frozenset((str, bytes, int, float, bool, type(None), CodeType))
 _HARNESS = ("_pytest", "pluggy", "oomedic_probe")
 
 
@@ -40,7 +40,7 @@ class Heap:
         self._parents: dict[int, Any] = {}
 
     def walk(self, failing: Iterable[FrameType]) -> None:
-        """Raises TimeoutError after the deadline, since part of the heap would mislead."""
+        """Raises TimeoutError once `thread_time` passes the deadline: a part would mislead."""
         everything = gc.get_objects()
         self._parents = dict.fromkeys(map(id, (self, vars(self), everything, self.buffers)))
         frames = [frame for frame in failing if not _in_harness(frame.f_globals.get("__name__"))]
@@ -68,14 +68,14 @@ class Heap:
         queue = deque(root for root in roots if id(root) not in parents)
         parents.update(dict.fromkeys(map(id, queue)))
         while queue:
-            if not len(queue) % 1024 and now() > self._deadline:
+            if not len(queue) % 1024 and thread_time() > self._deadline:
                 raise TimeoutError
             holder = queue.popleft()
             # A buffer that is a root is one that compiled code holds, as a graph does.
             if is_buffer(type(holder)) and parents[id(holder)] is not None:
                 self.buffers.append(holder)
             for each in [holder.value] if type(holder) is Variable else referents(holder):
-                if id(each) in parents or not (referents(each) or is_buffer(type(each))):
+                if type(each) in _LEAVES or id(each) in parents:
                     continue
                 if not own or not _is_shared(type(each)):
                     parents[id(each)] = holder

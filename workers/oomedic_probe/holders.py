@@ -15,14 +15,14 @@ import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from time import thread_time
 from types import FrameType
 from typing import TYPE_CHECKING, Any
-
-from oomedic_probe.journal import now
 
 if TYPE_CHECKING:
     from oomedic_probe.session import Session
 
+# Of CPU time, so that a busy machine gives the same answer.
 _SECONDS = 10
 # An autotuner may log thousands of errors.
 _MOST_LOOKS = 3
@@ -51,7 +51,7 @@ class _Watch:
         self._seen.append(id(refusal))
         with self._unmeasured():
             frames = [frame for e in errors for frame, _ in traceback.walk_tb(e.__traceback__)]
-            holders = find_holders(frames, self._device, now() + _SECONDS)
+            holders = find_holders(frames, self._device, thread_time() + _SECONDS)
             self.session.journal.write("holders", holders=holders)
 
 
@@ -118,7 +118,7 @@ def find_holders(frames: list[FrameType], device: str, deadline: float) -> list[
     namer = Namer(Counter(holder for holder, _ in edges))
     held: dict[tuple[Name, bool], Counter[str]] = defaultdict(Counter)
     for number, way in ways.items():
-        if now() > deadline:
+        if thread_time() > deadline:
             raise TimeoutError
         if name := (namer.name_cycle if id(way[-1]) in heap.garbage else namer.name)(way):
             held[name, number < heap.in_use].update(sizes[number])

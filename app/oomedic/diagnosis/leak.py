@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from oomedic.diagnosis.holders import holder_of
 from oomedic.memory.blame import place
 from oomedic.memory.record import Frame, MemoryRecord, Rise, Shape
-from oomedic.records.result import Check, CheckState, Shift
+from oomedic.records.result import CheckState, Shift
 from oomedic.records.trial import Trial
 from oomedic.sizes import format_size
 
@@ -134,25 +134,3 @@ def _rises(trials: Sequence[Trial]) -> Iterator[Rise]:
 
 def _gained(rises: Sequence[Rise]) -> int:
     return sum(rise.after_bytes - rise.before_bytes for rise in rises)
-
-
-def check_leak(trial: Trial, noise_floor: int) -> tuple[Check, tuple[Shift, ...]]:
-    return _check(find_leak([trial], noise_floor))
-
-
-def check_shrunken_leak(
-    passed: Trial, trials: Sequence[Trial], noise_floor: int
-) -> tuple[Check, tuple[Shift, ...]] | None:
-    leak = find_leak([passed, *trials], noise_floor)
-    return _check(leak) if leak.state == "found" else None
-
-
-def check_leak_without_pass(
-    trials: Sequence[Trial], noise_floor: int
-) -> tuple[Check, tuple[Shift, ...]]:
-    return _check(find_leak(trials, noise_floor))
-
-
-def _check(leak: Leak) -> tuple[Check, tuple[Shift, ...]]:
-    trials = (leak.trial,) if leak.trial else ()
-    return Check(name="leak", state=leak.state, detail=leak.detail, trials=trials), leak.shifts

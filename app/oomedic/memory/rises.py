@@ -96,7 +96,7 @@ class _Climb:
         )
 
     def _shape(self) -> Shape:
-        if self._trend.saw_tooth:
+        if self._trend.saw_tooth or self._follows_its_input():
             return "saw_tooth"
         if self._within_set_up():
             return "loading"
@@ -154,7 +154,20 @@ class _Climb:
         freed: Counter[int] = Counter()
         for index in course.changes(stack, course.work[self._last], len(course.events)):
             freed[course.work_done(index)] -= course.events[index].change
-        return freed.total() > self._top / 2 > max(freed.values(), default=0)
+        if not freed.total() > self._top / 2 > max(freed.values(), default=0):
+            return False
+        return course.allocated(min(freed), max(freed), besides=stack) > self._top / 10
+
+    def _follows_its_input(self) -> bool:
+        """Only the last output is held, and it grows because each step's work does."""
+        loop, early, late = self._loop, self._trend.turns[0], self._trend.turns[-2]
+        if not self._regrown():
+            return False
+        was, now = (
+            self._course.allocated(loop.turns[n][0], loop.turns[n + 1][0], besides=loop.stack)
+            for n in (early, late)
+        )
+        return was > 0 and now / was - 1 > (loop.kept[late + 1] / loop.kept[early + 1] - 1) / 2
 
     def _levels_off(self) -> bool:
         """The clock is the caller's own work, so what else the test does afterwards is ignored."""
@@ -171,12 +184,13 @@ class _Climb:
 
     def _replaces_other_memory(self) -> bool:
         """A full cache takes new entries for those of another stack, and the total stays."""
-        if self._loop.stack == REMAINDER or self._trend.turns[-1] - self._trend.turns[0] < 2:
-            return False
         turns, kept = self._loop.turns, self._loop.kept
-        early, late = self._trend.turns[0] + 1, self._trend.turns[-1]
-        was, now = (self._course.least_total(turns[n - 1][1], turns[n][0]) for n in (early, late))
-        return now - was < (kept[late] - kept[early]) / 10
+        # In each quarter, since something else may be let go once, or come and go.
+        checked = self._trend.turns[1 :: max(len(self._trend.turns) // 5, 1)]
+        if self._loop.stack == REMAINDER:
+            return False
+        totals = {n: self._course.least_total(turns[n - 1][1], turns[n][0]) for n in checked}
+        return all(totals[b] - totals[a] < (kept[b] - kept[a]) / 10 for a, b in pairwise(checked))
 
     def _runs_a_model(self) -> bool:
         stacks = self._course.stacks

@@ -92,6 +92,11 @@ class Course:
         """Returns the least that all stacks held together between two positions."""
         return min(self._totals[self.work[after] : self.work[before]])
 
+    def allocated(self, first: int, end: int, *, besides: int) -> int:
+        """Returns the bytes that all stacks but one allocated from a position up to another."""
+        events = (self.events[index] for index in self.work[first:end])
+        return sum(event.activity for event in events if event.stack != besides)
+
     def turnover(self, first: int, last: int) -> tuple[int, int]:
         """Returns the bytes that all stacks gained, and that they freed, from first to last."""
         start, end = self.work[first], self.work[last]
@@ -108,7 +113,6 @@ class Course:
         positions, end = self._fullest_life(stack)
         shared = {other: self._shared(stack, other) for other in self.positions}
         whole = len(self.paths[stack])
-        # A stack without frames shares none, so any other allocation separates its turns.
         exits = [
             min(map(shared.__getitem__, self.workers[was + 1 : now]), default=whole + 1)
             for was, now in pairwise(positions)
@@ -139,13 +143,17 @@ class Course:
         return (*kept, max(min(last, kept[-1] + gain), kept[-1]))
 
     def _shared(self, stack: int, other: int) -> int:
+        """Returns the depth of the innermost call that two stacks can have in common."""
         ours, theirs = self.paths[stack], self.paths[other]
-        if ours and theirs:
-            first, second = self.stacks[stack][-1], self.stacks[other][-1]
-            if (first.path, first.function) != (second.path, second.function):
-                return len(ours) + 1  # Another thread's.
+        if not ours:
+            return 0  # Any other allocation separates the turns of a stack without frames.
         pairs = enumerate(zip(ours, theirs, strict=False))
-        return next((n for n, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
+        depth = next((n for n, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
+        if depth < min(len(ours), len(theirs)):
+            first, second = self.stacks[stack][-1 - depth], self.stacks[other][-1 - depth]
+            if (first.path, first.function) == (second.path, second.function):
+                return depth
+        return depth - 1 if depth else len(ours) + 1  # With nothing in common, another thread's.
 
     def _fullest_life(self, stack: int) -> tuple[list[int], int]:
         """A test may start several engines. One ends where all is let go and the next is set up."""

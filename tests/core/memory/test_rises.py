@@ -134,6 +134,13 @@ def a_view_of_each_batch(device):
 
 
 @leak
+def outputs_of_equal_layers_whose_input_is_made_on_the_same_line(device):
+    model, graph = Model(device, depth=2, embeds=False), []
+    for _ in range(9):
+        device.take(1), model.forward(graph)
+
+
+@leak
 def a_graph_of_each_pass(device):
     model, graph = Model(device), []
     for _ in range(5):
@@ -166,6 +173,16 @@ def in_each_of_several_engines(device):
         model = Model(device)
         steps(device, 20, lambda n: 10)
         del model
+
+
+@leak
+def while_something_larger_is_let_go(device):
+    draft, kept = [device.take(2000)], []
+    for step in range(30):
+        device.take(200)
+        kept.append(device.take(10))
+        if step == 10:
+            draft.clear()
 
 
 @leak
@@ -261,6 +278,25 @@ def garbage_that_is_collected_now_and_then(device):
 @healthy("one_pass")
 def a_first_steps_activations(device):
     Model(device, depth=24).forward([])
+
+
+@healthy("one_pass")
+def a_first_pass_beside_threads_that_have_no_frames(device):
+    def take(mib, take=device.take):
+        device.add(0, MIB, MIB)
+        device.add(0, -MIB)
+        return take(mib)
+
+    device.take = take
+    Model(device, depth=24).forward([])
+
+
+@healthy("saw_tooth")
+def the_last_output_of_ever_longer_inputs(device):
+    for length in (1, 2, 4, 8, 16):
+        device.take(100 * length)
+        output = device.take(30 * length)
+    return output
 
 
 @healthy("one_pass")

@@ -127,7 +127,7 @@ CYCLE = "a reference cycle: a collection frees it"
 def test_each_way_is_put_into_words(without_collections, keep, kind, path):
     for _ in range(4):
         keep()
-    found = find_holders([], "cpu", time.time() + 600)
+    found = find_holders([], "cpu", time.thread_time() + 600)
     PLANS.clear()
     assert (kind, path, 256 * MIB) in [(h["kind"], h["path"], h["held_bytes"]) for h in found]
 
@@ -135,13 +135,13 @@ def test_each_way_is_put_into_words(without_collections, keep, kind, path):
 def test_a_look_keeps_nothing_alive_and_gives_up_at_its_deadline():
     buffer = take()
     references = sys.getrefcount(buffer)
-    found = find_holders([sys._getframe()], "cpu", time.time() + 600)
+    found = find_holders([sys._getframe()], "cpu", time.thread_time() + 600)
     assert [holder["path"][0][:21] for holder in found if holder["in_use"]] == [
         "the variable `buffer`"
     ]
     assert sys.getrefcount(buffer) == references
     with pytest.raises(TimeoutError):
-        find_holders([], "cpu", time.time() - 1)
+        find_holders([], "cpu", time.thread_time() - 1)
 
 
 @pytest.fixture
