@@ -24,7 +24,7 @@ _SGLANG_METHOD = re.compile(r"\[CI Test Method\] (\w+)\.(\w+)")
 _STATUS = re.compile(r"(?:^| \.\.\. )(ok|FAIL|ERROR|skipped '.*)(?: [\[(][\d.]+s[\])])?\s*$")
 # A letter ends no line, so whatever is printed next is joined to it.
 _LETTERS = re.compile(
-    r"[.EFsx]+(?=\s*$|[\[(]|command=|\d{4}-)|[.EF]+?(?=[A-Z][a-z]|INFO)|[.EF]*\.(?=[^\s./])"
+    r"[.EFsx]+(?=\s*$|[\[(]|command=|\d{4}-)|[.EFs]*?[.EF](?=[A-Z][a-z]|INFO)|[.EFs]*\.(?=[^\s./])"
 )
 _SCRIPT = re.compile(r"(^|[+$:] |\S )python[\d.]* (?:-u )?(\S*test\w*\.py)")
 _RAN = re.compile(r"Ran (\d{1,9}) tests? in")
