@@ -10,6 +10,7 @@ from oomedic_cli.onboarding.checkup import Check
 from oomedic_service.context import Context
 from oomedic_service.github import (
     APP_EVENTS,
+    BRANCH_PREFIX,
     GitHub,
     NoAccess,
     Refused,
@@ -22,7 +23,12 @@ from oomedic_service.store.columns import now
 
 _LEVELS = ("none", "read", "write", "admin")
 _CONNECT = "Run `oomedic connect OWNER/NAME --url URL` to create a GitHub App, or set a token."
-_REACH = "Check OOMEDIC_GITHUB_API_URL, and this machine's proxy and certificates."
+_REACH = "Check OOMEDIC_GITHUB_API_URL, this machine's proxy, and SSL_CERT_FILE for a private CA."
+_BARRING_RULES = {
+    *("creation", "update", "pull_request", "required_status_checks", "required_linear_history"),
+    *("branch_name_pattern", "commit_message_pattern"),
+    *("commit_author_email_pattern", "committer_email_pattern"),
+}
 
 
 def check_github(context: Context, configs: dict[str, Config]) -> Iterator[Check]:
@@ -86,6 +92,7 @@ def _repository(github: GitHub, name: str, configs: dict[str, Config]) -> Iterat
         config_check = Check("config", "skipped", f"{place} cannot be read: {error}.")
     yield _permissions(github, repo, info, check_config.uses_actions(configs.get(name, Config())))
     yield config_check
+    yield from _branch_rules(github, repo)
 
 
 def _permissions(github: GitHub, repo: Repo, info: RepositoryInfo, dispatch: bool) -> Check:
@@ -117,6 +124,16 @@ def _permissions(github: GitHub, repo: Repo, info: RepositoryInfo, dispatch: boo
         )
         return Check("permissions", "failed", f"{name}: the App lacks {', '.join(lacking)}.", mend)
     return Check("permissions", "ok", f"{name}: the App has the permissions and events it needs.")
+
+
+def _branch_rules(github: GitHub, repo: Repo) -> Iterator[Check]:
+    """GitHub would otherwise refuse the bot's branch only once the trials are spent."""
+    # GitHub signs an App's commits, and not a token's.
+    barring = _BARRING_RULES | (set() if github.is_app else {"required_signatures"})
+    if rules := ", ".join(sorted(repo.branch_rules(f"{BRANCH_PREFIX}test") & barring)):
+        detail = f"{repo.full_name}: these rules may refuse the bot's branches: {rules}."
+        mend = f"Exclude {BRANCH_PREFIX}** from their ruleset, or let the bot bypass it."
+        yield Check("permissions", "warning", detail, mend)
 
 
 def _undelivered(github: GitHub) -> Iterator[Check]:

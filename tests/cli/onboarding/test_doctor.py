@@ -159,3 +159,9 @@ def test_for_repair_alone_it_collects_a_test_and_asks_for_no_secret(oomedic, tmp
 def test_a_source_release_has_to_be_committed_first(oomedic, tmp_path):
     check = by_name(oomedic("doctor", "--json", "--repo", tmp_path))["tests"]
     assert check["state"] == "failed" and "git init" in check["mend"]
+
+
+def test_a_rule_that_would_refuse_the_branch_is_named_before_any_trial(doctor, watch):
+    watch.repo.rules = ["required_signatures", "deletion"]
+    assert doctor()["permissions"]["state"] == "ok"
+    assert doctor(app=False)["permissions"]["detail"].endswith(": required_signatures.")
