@@ -69,9 +69,11 @@ def act_on_bug(
     context: AppContext,
     bug_id: RowId,
     action: bug.Action,
-    commit: Annotated[str, Query(max_length=64, description="For approve: its full id.")] = "",
+    commit: Annotated[
+        str, Query(max_length=64, description="To approve or decline: its full id.")
+    ] = "",
 ) -> bug.BugDetail:
-    """Retries, cancels, approves or ignores. 409 if that does not apply now."""
+    """Retries, cancels, approves, declines or ignores. 409 if that does not apply now."""
     with context.transaction() as session:
         bug.act(session, bug_id, action, commit, _ACTOR)
     return read_bug(context, bug_id)

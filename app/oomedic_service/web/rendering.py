@@ -72,7 +72,9 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(asset=_asset, STATES=words.STATES, wording=wording)
+    environment.globals.update(
+        asset=_asset, STATES=words.STATES, STEPS=words.STEPS, wording=wording
+    )
     environment.filters.update(
         age=formats.age,
         breakable=formats.breakable,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from oomedic_service.bugs.states import Step
 from oomedic_service.store.models import BugState
 
 
@@ -18,12 +19,18 @@ STATES = {
     BugState.WAITING: Label("Waiting", "plain", "For a runner, GPU budget, or its turn on GitHub."),
     BugState.RUNNING: Label("In trials", "busy", "A runner is on it."),
     BugState.IN_REVIEW: Label("In review", "review", "A pull request waits for a reviewer."),
-    BugState.NEEDS_FIX: Label("Needs a real fix", "bad", "Tuning will not do. A person must act."),
+    BugState.NEEDS_FIX: Label("Needs a person", "bad", "Nothing more happens by itself."),
     BugState.PASSING: Label(
         "Not reproduced", "good", "It did not run out of memory. Any waiver stays."
     ),
     BugState.FIXED: Label("Fixed", "good", "It reopens if the test runs out of memory again."),
     BugState.IGNORED: Label("Ignored", "plain", "Failures are counted, and nothing is run."),
+}
+# Why a bug needs a person.
+STEPS = {
+    Step.UNFIXED.value: Label("Needs a real fix", "bad"),
+    Step.STOPPED.value: Label("Stopped", "warn"),
+    Step.WAIVED.value: Label("Still waived", "warn"),
 }
 
 _TONES = {

@@ -98,3 +98,17 @@ def test_a_bug_seen_only_in_a_pull_request_is_found_by_its_number_and_platform(w
     assert bug["platforms"] == ["H100"]
     for query in ({"q": f"#{pull.number}"}, {"q": "h100"}, {"platform": "H100"}):
         assert watch.client.get("/api/bugs", params=query, headers=BEARER).json()["bugs"] == [bug]
+
+
+def test_a_fork_can_be_declined_and_a_cancelled_bug_reads_stopped(watch):
+    watch.fail(pull=watch.propose(fork=True))
+    key = {"form_key": sign_in(watch.client)}
+    [waiting] = watch.client.get("/api/bugs/1").json()["awaiting_approval"]
+    assert "/bugs/1/decline" in watch.client.get("/bugs/1").text
+    watch.client.post("/bugs/1/decline", data=key | {"commit": waiting["commit"]})
+    assert watch.client.get("/api/bugs/1").json()["awaiting_approval"] == []
+
+    watch.fail(OTHER_TEST)
+    watch.client.post("/bugs/2/cancel", data=key)
+    page = watch.client.get("/bugs/2").text
+    assert ">Stopped<" in page and "real fix" not in page

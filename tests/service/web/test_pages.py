@@ -132,8 +132,9 @@ def test_runners_and_their_queues(any_context, any_client):
 
 def test_impact_counts_time_tests_given_back_and_debt(any_context, any_client):
     merged = {"state": "fixed", "pr_state": "merged", "pr_number": 1}
-    bug = add_bug(any_context, "tuned", **merged, pr_verdict="tuning", times_tuned=1)
-    add_bug(any_context, "tuned twice", **merged, pr_verdict="tuning", times_tuned=2)
+    bug = add_bug(any_context, "tuned", **merged, given_back=True, times_tuned=1)
+    add_bug(any_context, "tuned twice", **merged, given_back=True, times_tuned=2)
+    add_bug(any_context, "waived again", **merged, given_back=True, waived_by="waives.txt:1")
     add_bug(any_context, "now skipped", **merged, pr_verdict="hardware_floor")
     add_bug(any_context, "hidden", state="needs_fix", pr_state="merged", mitigated=True)
     for days, seconds in ((0, 60), (0, 30), (3, 600), (45, 7200)):

@@ -17,7 +17,7 @@ from oomedic_service.web.views.bugs import BugSummary, summarise
 from oomedic_service.web.views.investigations import InvestigationSummary, summarise_investigation
 from oomedic_service.web.views.paging import View
 
-Action = Literal["retry", "cancel", "approve", "ignore"]
+Action = Literal["retry", "cancel", "approve", "decline", "ignore"]
 # A test that fails in every CI run has thousands of failures.
 NEWEST_FAILURES = 20
 NEWEST_LINES = 100
@@ -26,6 +26,7 @@ _RECORDED_AS = {
     "retry": "retried",
     "cancel": "cancelled",
     "approve": "approved",
+    "decline": "declined",
     "ignore": "ignored",
 }
 
@@ -88,12 +89,12 @@ def read_bug(session: Session, bug_id: int) -> BugDetail:
 
 def act(session: Session, bug_id: int, action: Action, commit: str, actor: str) -> None:
     bug = _find(session, bug_id)
-    if action != "approve":
+    if action not in ("approve", "decline"):
         getattr(actions, action)(session, bug, actor)
     elif commit:
-        actions.approve(session, bug, actor, commit)
+        getattr(actions, action)(session, bug, actor, commit)
     else:
-        raise InputError("Approving needs `commit`: the full id of the commit that you have read.")
+        raise InputError("That needs `commit`: the full id of the commit that you have read.")
 
 
 def was_just_done(session: Session, bug_id: int, action: Action, commit: str, actor: str) -> bool:

@@ -51,6 +51,7 @@ class BugSummary(View):
     repository: str
     test: str
     state: BugState
+    step: str | None = Field(description="What led to the state.")
     waiting_for: str
     awaits_approval: bool = Field(description="A fork's commit does, whatever the state.")
     verdict: str | None
@@ -190,6 +191,7 @@ def _summary(bug: Bug, trials: int, awaits_approval: bool, in_pulls: list[str]) 
         repository=bug.repository.full_name,
         test=bug.test,
         state=bug.state,
+        step=bug.step,
         waiting_for=bug.waiting_for,
         verdict=bug.verdict,
         platforms=[*bug.platforms, *sorted(set(in_pulls) - set(bug.platforms))],

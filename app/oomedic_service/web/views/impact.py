@@ -14,12 +14,7 @@ from oomedic_service.web.views.bugs import BugSummary, summarise
 from oomedic_service.web.views.paging import Page, PageQuery, View, read_page
 
 DAYS = 30
-# A raised memory marker closes its bug too, but the test no longer runs on that device.
-GIVEN_BACK = (
-    (Bug.state == BugState.FIXED)
-    & (Bug.pr_state == "merged")
-    & Bug.pr_verdict.is_distinct_from("hardware_floor")
-)
+GIVEN_BACK = Bug.given_back & Bug.waived_by.is_(None)
 MITIGATED = Bug.mitigated & (Bug.state != BugState.FIXED)
 RETUNED = Bug.times_tuned >= 2
 _LISTS = {"debt": MITIGATED | RETUNED, "given_back": GIVEN_BACK}
