@@ -4,12 +4,35 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from oomedic.memory.record import Site
+from oomedic.memory.record import MemoryRecord, Site
 from oomedic.records.result import Shift
 
 _Pair = tuple[Site | None, Site | None]
 # A stack that is gone and a new one are the same code if their sizes are this close.
 _SAME_SIZE = 0.01
+_MOST_SHIFTS = 5
+
+
+def largest_shifts(before: MemoryRecord, after: MemoryRecord, noise_floor: int) -> list[Shift]:
+    """Returns the stacks that grew most, or none if they explain little of the rise in need."""
+    shifts = shifts_between(_with_refused(before), _with_refused(after))
+    gains = {shift: shift.after_bytes - shift.before_bytes for shift in shifts}
+    # What has no stack moves by a few MiB from run to run.
+    grown = [s for s in shifts if gains[s] > (noise_floor / 10 if s.stack else noise_floor)]
+    was, now = (each.need_bytes + (each.requested_bytes or 0) for each in (before, after))
+    if sum(map(gains.__getitem__, grown)) < (now - was) / 4:
+        return []
+    return sorted(grown, key=lambda shift: -gains[shift])[:_MOST_SHIFTS]
+
+
+def _with_refused(record: MemoryRecord) -> Sequence[Site]:
+    """A request that was refused is in no site, and is often the whole difference."""
+    stack, size = record.refused_stack, record.requested_bytes
+    if not stack or not size:
+        return record.sites
+    held = sum(site.peak_bytes for site in record.sites if site.stack == stack)
+    others = [site for site in record.sites if site.stack != stack]
+    return [*others, Site(stack=stack, peak_bytes=held + size)]
 
 
 def shifts_between(before: Sequence[Site], after: Sequence[Site]) -> list[Shift]:

@@ -1,5 +1,5 @@
-from oomedic.diagnosis.stack_shifts import shifts_between
-from oomedic.memory.record import Frame, Site
+from oomedic.diagnosis.stack_shifts import largest_shifts, shifts_between
+from oomedic.memory.record import Frame, MemoryRecord, Site
 
 
 def site(line, size, path="engine.py", function="start"):
@@ -33,3 +33,16 @@ def test_a_stack_that_is_gone_shrank_to_nothing():
         "engine.py:1": -900,
         "engine.py:4": 50,
     }
+
+
+def record(*sites, **more):
+    peak = sum(each.peak_bytes for each in sites)
+    return MemoryRecord(meter="host", capacity_bytes=9000, peak_bytes=peak, sites=sites, **more)
+
+
+def test_the_refused_request_is_a_shift_and_a_bystander_is_never_named_for_it():
+    fixed, bystander = record(site(1, 4000)), site(137, 12, "linecache.py")
+    refused = {"requested_bytes": 2560, "refused_stack": site(9, 0, "wheel.py").stack}
+    shifts = largest_shifts(fixed, record(site(1, 4000), bystander, **refused), 90)
+    assert (shifts[0].stack[0].path, shifts[0].after_bytes) == ("wheel.py", 2560)
+    assert largest_shifts(fixed, record(site(1, 4000), bystander, requested_bytes=2560), 90) == []

@@ -83,6 +83,8 @@ class _HostWatch:
                 "is the highest of a few samples a second.",
             )
         peak = min(played.peak_bytes, capacity)
+        beside = list(self._beside(run, measured, fullest))
+        unread = any(other.rises is None for other in beside)
         record = MemoryRecord(
             meter="host",
             capacity_bytes=capacity,
@@ -93,11 +95,12 @@ class _HostWatch:
             steps=played.steps,
             sites=played.sites,
             rises=played.rises,
-            beside=fastest_growing(self._beside(run, measured, fullest)),
+            beside=fastest_growing(beside),
             holders=read_holders(run),
             refused_stack=refused_stack(run),
             missed=tuple(missed),
             limits=limits,
+            incomplete="a process that grew has no stacks" if unread else None,
         )
         return Reading(mark_pools(record, run.pool), run.started + played.peak_seconds)
 
@@ -113,7 +116,7 @@ class _HostWatch:
             if _ceiling(journal) - marks[0]["data"] < capacity * _LEAST_GROWTH:
                 continue
             played = (known.get(id(journal)) or self._measure(journal, run)).replay
-            if played.sites is not fullest.replay.sites:
+            if played.timeline is not fullest.replay.timeline:
                 yield MemoryRecord(
                     meter="host",
                     capacity_bytes=capacity,
