@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from oomedic.config import Config
+from oomedic.config.search import Search
 from oomedic.diagnosis.lab import Baseline, BudgetSpent, Commit, Inquiry, Thresholds
 from oomedic.diagnosis.repair import diagnose
 from oomedic.errors import InputError
@@ -61,6 +62,7 @@ class Script:
     shy: tuple = ()
     marker: bool = True
     may_run: bool = True
+    fixes: bool = False
     most_trials: int = 24
     trials: list = field(default_factory=list)
     # The first-parent commits of each merged branch, by its tip, after the commit it forked from.
@@ -69,7 +71,8 @@ class Script:
     def repair(self, passes=2, **job):
         job = Job(test=TEST, commit=list(self.commits)[-1], **job)
         thresholds = Thresholds(CAPACITY * MIB, 20 * MIB, 10 * MIB, passes)
-        self.findings, ruling = diagnose(Inquiry(job, Config(), self, self, thresholds, Remedy()))
+        config = Config(search=Search(fixes=self.fixes))
+        self.findings, ruling = diagnose(Inquiry(job, config, self, self, thresholds, Remedy()))
         return ruling
 
     @property

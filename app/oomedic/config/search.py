@@ -11,5 +11,7 @@ class Search(Section):
     noise_floor: float = Field(0.01, gt=0, lt=0.5)
     # Passes of the final patch, in all.
     passes: int = Field(2, ge=1)
+    # Whether a defect's real fix is looked for, which takes further trials.
+    fixes: bool = True
     max_trials: int = Field(24, ge=1)
     max_minutes: float = Field(480, gt=0)

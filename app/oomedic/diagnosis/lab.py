@@ -7,8 +7,10 @@ from typing import Literal, Protocol
 from oomedic.config import Config
 from oomedic.knobs.knob import Knobs
 from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
 from oomedic.records.remedy import Applied, Remedy
 from oomedic.records.trial import Purpose, Trial
+from oomedic.remedies.target import Target
 from oomedic.tree import Tree
 
 
@@ -113,3 +115,7 @@ class Inquiry:
 
     def remedy(self, **changes: object) -> Remedy:
         return self.unwaive.model_copy(update=changes)
+
+    def target(self) -> Target:
+        """Returns the job's test in a tree of its own, with no edits."""
+        return Target(self.lab.tree(), self.config, NodeId.parse(self.job.test))

@@ -62,6 +62,15 @@ def lost_cases(test: str, before: Trial, after: Trial) -> list[str]:
     ]
 
 
+def stopped_tests(before: Trial, after: Trial) -> list[str]:
+    """Returns the earlier tests of which fewer cases passed in `after` than in `before`."""
+    return [
+        test
+        for test in before.tests[:-1]
+        if outcomes_of(after, test).count("passed") < outcomes_of(before, test).count("passed")
+    ]
+
+
 def make_check(
     name: CheckName, state: CheckState, detail: str, *trials: Trial, cause: str | None = None
 ) -> Check:

@@ -3,19 +3,18 @@
 It only decides which check is worth its runs next. `verdicts.judge` draws the conclusion.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import get_args
 
 from oomedic.diagnosis.baseline import Pair, run_baseline
-from oomedic.diagnosis.bisection import Worsening, bisect
+from oomedic.diagnosis.bisection import Guilt, Worsening
 from oomedic.diagnosis.breakage import check_breakage, reached_tests
 from oomedic.diagnosis.fit import Fit, find_fit, own_trials, try_floor
 from oomedic.diagnosis.flakiness import check_explained
 from oomedic.diagnosis.growth import against_baseline, as_measured
 from oomedic.diagnosis.holders import holder_of
 from oomedic.diagnosis.lab import BudgetSpent, Inquiry
-from oomedic.diagnosis.leak import Leak, find_leak
+from oomedic.diagnosis.leak import find_leak
 from oomedic.diagnosis.need import Projection, least_need, project, workload_cut
 from oomedic.diagnosis.outcomes import outcomes_of, ran_out
 from oomedic.diagnosis.regression import check_regression
@@ -23,6 +22,9 @@ from oomedic.diagnosis.reproduction import reproduce
 from oomedic.diagnosis.residue import MOST_REPLAYED, earlier_tests
 from oomedic.diagnosis.verdicts import NOT_MADE, Ruling, judge
 from oomedic.errors import InputError
+from oomedic.fixes.course import find_guilt, try_own_fixes
+from oomedic.fixes.defect import Defect
+from oomedic.fixes.proof import Prover
 from oomedic.records.remedy import Remedy
 from oomedic.records.result import Check, CheckName, Culprit, Shift
 from oomedic.records.trial import Trial
@@ -41,6 +43,9 @@ class Findings:
     patched: Trial | None = None
     pair: Pair | None = None
     worsening: Worsening | None = None
+    defect: Defect | None = None
+    # It holds the fixes that were tried, and the one that was proved.
+    prover: Prover | None = None
 
     def add(self, *checks: Check) -> None:
         self.checks |= {check.name: check for check in checks}
@@ -85,15 +90,23 @@ def _investigate(inquiry: Inquiry, findings: Findings) -> None:
     if seen.own:
         _repair(inquiry, findings, seen.own, earlier)
     elif seen.residue and seen.residue.failing:
-        _trace_residue(inquiry, findings, seen.residue.failing)
+        guilty = findings.culprit.test if findings.culprit else None
+        failing = seen.residue.failing
+        findings.defect = Defect("residue", failing, (), seen.residue.holder, guilty)
+        _trace_residue(inquiry, findings, failing)
     elif findings.are("excluded", "reproduction"):
         leak = find_leak(own_trials(inquiry), inquiry.thresholds.noise_floor)
         if leak.state == "found":
             findings.notes.append(f"It fits here, but it seems to leak: {leak.detail}")
         else:
             findings.add(as_measured(leak).check)
-    if findings.worsening:
-        _name_commit(inquiry, findings, findings.worsening)
+    # Of a fork only the head was approved, and its pull request is not ours to mend.
+    if findings.defect and inquiry.config.search.fixes and inquiry.job.bisect:
+        findings.prover = Prover(inquiry, findings.defect, _harmless_growth(inquiry, findings))
+    try:
+        _name_and_mend(inquiry, findings)
+    except InputError as error:
+        findings.notes.append(f"The search for the commit and its fix ended early: {error}.")
 
 
 def _repair(inquiry: Inquiry, findings: Findings, own: Trial, earlier: list[str]) -> None:
@@ -141,20 +154,21 @@ def _check_growth(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
     findings.add(as_measured(leak).check)
     if leak.state != "found":
         return
-    _blame_growth(findings, leak)
+    findings.shifts, stacks = leak.shifts, tuple(shift.stack for shift in leak.shifts)
+    _blame(findings, Defect("leak", own, stacks, holder_of(stacks, trials)))
     shown_by = next(trial for trial in trials if trial.number == leak.trial)
     growth = against_baseline(inquiry, leak, _projection(inquiry, own, shown_by))
     findings.add(growth.check)
     findings.pair, findings.worsening = growth.pair, growth.worsening
     if growth.check.state == "excluded":
-        findings.culprit, findings.shifts = None, ()
+        findings.culprit, findings.defect, findings.shifts = None, None, ()
         findings.notes.append(growth.check.detail)
 
 
-def _blame_growth(findings: Findings, leak: Leak) -> None:
-    findings.shifts = leak.shifts
-    stack = leak.shifts[0].stack if leak.shifts else ()
-    findings.culprit = Culprit(stack=tuple(map(str, stack)), held_by=leak.held_by)
+def _blame(findings: Findings, defect: Defect) -> None:
+    stack = tuple(map(str, next(iter(defect.stacks), ())))
+    findings.culprit = Culprit(stack=stack, held_by=defect.holder.path if defect.holder else ())
+    findings.defect = defect
 
 
 def _check_need(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
@@ -170,9 +184,8 @@ def _check_need(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
     findings.pair = comparison.pair
     if comparison.worsening and findings.checks["leak"].cause != "growing":
         findings.worsening, findings.shifts = comparison.worsening, comparison.shifts
-        stacks = [shift.stack for shift in comparison.shifts]
-        held_by = holder.path if (holder := holder_of(stacks, trials)) else ()
-        findings.culprit = Culprit(stack=tuple(map(str, comparison.stack)), held_by=held_by)
+        stacks = tuple(shift.stack for shift in comparison.shifts) or (comparison.stack,)
+        _blame(findings, Defect("regression", own, stacks, holder_of(stacks, trials)))
 
 
 def _trace_residue(inquiry: Inquiry, findings: Findings, failing: Trial) -> None:
@@ -197,13 +210,24 @@ def _all_passed(trial: Trial) -> bool:
     return trial.outcome == "passed" and all("passed" in outcomes_of(trial, t) for t in earlier)
 
 
-def _name_commit(inquiry: Inquiry, findings: Findings, worsening: Worsening) -> None:
-    with suppress(InputError):
-        guilt = bisect(inquiry, worsening)
-        findings.notes += filter(None, [guilt.note])
-        if guilt.commit:
-            named = {"commit": guilt.commit.sha, "commit_subject": guilt.commit.subject}
-            findings.culprit = (findings.culprit or Culprit()).model_copy(update=named)
+def _harmless_growth(inquiry: Inquiry, findings: Findings) -> int:
+    """Returns what a sound baseline grew by, at the test's own workload. A fix may leave that."""
+    if findings.worsening is None:
+        return 0
+    before, after = findings.worsening.before, findings.worsening.after
+    cut = workload_cut(inquiry.lab.knobs(inquiry.unwaive), after.settings)
+    return round(find_leak([before], inquiry.thresholds.noise_floor).grown_bytes * cut)
+
+
+def _name_and_mend(inquiry: Inquiry, findings: Findings) -> None:
+    worsening, prover = findings.worsening, findings.prover
+    guilt = find_guilt(inquiry, worsening, prover) if worsening else Guilt()
+    findings.notes += filter(None, [guilt.note])
+    if guilt.commit:
+        named = {"commit": guilt.commit.sha, "commit_subject": guilt.commit.subject}
+        findings.culprit = (findings.culprit or Culprit()).model_copy(update=named)
+    if prover:
+        try_own_fixes(prover, guilt)
 
 
 def _projection(inquiry: Inquiry, own: Trial, passing: Trial) -> Projection | None:

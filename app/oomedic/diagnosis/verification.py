@@ -10,8 +10,8 @@ from oomedic.diagnosis.outcomes import (
     describe_outcome,
     foreign_code,
     lost_cases,
-    outcomes_of,
     ran_out,
+    stopped_tests,
 )
 from oomedic.diagnosis.past import with_values
 from oomedic.diagnosis.residue import check_others, earlier_tests
@@ -79,7 +79,7 @@ def _judge(inquiry: Inquiry, base_commit: str, review: Review) -> _Ruling:
         judgement: Judgement = "still_failing" if ran_out(head) else "inconclusive"
         endings = f"{describe_outcome(head)}; without it, it {describe_outcome(base)}"
         return judgement, f"With the change the test {endings}."
-    if gone := [test for test in then[:-1] if _stopped(test, base, head)]:
+    if gone := stopped_tests(base, head):
         return "inconclusive", f"The earlier test {gone[0]} no longer passes, or does not run."
     try:
         plan = _plan_control(inquiry, base_commit, old)
@@ -96,10 +96,6 @@ def _judge(inquiry: Inquiry, base_commit: str, review: Review) -> _Ruling:
         only = ", but only as it is written now" if ran_out(control) else ""
         return "still_leaking", f"The test passes{only}. {leak.detail}"
     return _compare(inquiry, base, control, plan, review)
-
-
-def _stopped(test: str, base: Trial, head: Trial) -> bool:
-    return outcomes_of(head, test).count("passed") < outcomes_of(base, test).count("passed")
 
 
 def _moved(old: Knobs, new: Knobs) -> tuple[Change, ...]:
@@ -119,12 +115,14 @@ def _moved(old: Knobs, new: Knobs) -> tuple[Change, ...]:
 
 
 def _plan_control(inquiry: Inquiry, base_commit: str, old: Knobs) -> _Control:
-    lab, history, tree = inquiry.lab, inquiry.history, inquiry.lab.tree()
-    changes = history.changes(base_commit, inquiry.job.commit)
-    before = {new: history.read(base_commit, was) for was, new in changes}
-    before = dict(bears_on_trials(inquiry, before))
-    remedy = inquiry.unwaive
-    if restore_workload(inquiry, tree, before):
+    lab, history, head = inquiry.lab, inquiry.history, inquiry.target()
+    before = {
+        new: history.read(base_commit, was)
+        for was, new in history.changes(base_commit, inquiry.job.commit)
+        if bears_on_trials(head, new)
+    }
+    tree, remedy = head.tree, inquiry.unwaive
+    if restore_workload(head, before, inquiry.job.after):
         try:
             diff = Diff(origin="base", patch=tree.diff().decode(), summary="the base's test")
         except UnicodeDecodeError:

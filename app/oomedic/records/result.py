@@ -86,6 +86,21 @@ class Fix(Model):
     remedy: Remedy
     waivers: Lifted = Lifted()
 
+    @classmethod
+    def of(cls, remedy: Remedy, patch: bytes, waivers: Lifted, trials: tuple[int, ...]) -> "Fix":
+        diff = remedy.diff
+        if diff is None or diff.origin == "base":
+            raise InputError("its fix changes no code")
+        return cls(
+            kind=diff.origin,
+            patch=patch.decode(errors="replace"),
+            trials=trials,
+            summary=diff.summary,
+            may_undo=diff.may_undo,
+            remedy=remedy,
+            waivers=waivers,
+        )
+
 
 class Attempt(Model):
     """A fix that was proposed and did not hold."""

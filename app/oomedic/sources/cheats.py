@@ -7,10 +7,15 @@ from typing import Literal
 from oomedic.sources.definitions import called_name, parse
 from oomedic.sources.teardown import is_release
 
-Cheat = Literal["sets an allocator variable", "can swallow the error"]
+Cheat = Literal["sets an allocator variable", "can swallow the error", "may shrink the workload"]
 
 _ALLOCATOR = re.compile(rb"PYTORCH_\w*ALLOC_CONF|_set_allocator_settings|\bMALLOC_[A-Z_]+|mallopt")
 _MEMORY_ERRORS = re.compile(r"Memory|OOM|RuntimeError|AcceleratorError", re.IGNORECASE)
+_NUMBER = re.compile(r"\b\d[\d.]*")
+# Lowering one of these changes how the work is done, not how much of it.
+_WORKING_SIZE = re.compile(
+    r"cache|maxsize|maxlen|keep|kept|chunk|block|tile|split|buffer|workspace|bucket", re.IGNORECASE
+)
 _ANY_ERROR = ("Exception", "BaseException", "OSError")
 
 
@@ -19,6 +24,47 @@ def find_cheat(old: bytes, new: bytes) -> Cheat | None:
     if _allocator_lines(new) - _allocator_lines(old):
         return "sets an allocator variable"
     return "can swallow the error" if _swallowers(new) > _swallowers(old) else None
+
+
+def shrinks(old: bytes, new: bytes) -> bool:
+    """Returns whether Python code has had a number lowered, or been given a fixed cut-off."""
+    before, after = parse(old), parse(new)
+    if before is None or after is None:
+        return False
+    if sum(map(_cuts_off, ast.walk(after))) > sum(map(_cuts_off, ast.walk(before))):
+        return True
+    was, now = (set(ast.unparse(module).splitlines()) for module in (before, after))
+    numbers = {_NUMBER.sub("0", line): _NUMBER.findall(line) for line in was - now}
+    return any(
+        _is_less(lowered, number)
+        for line in now - was
+        if not _WORKING_SIZE.search(line) and not line.lstrip().startswith(("'", '"'))
+        for lowered, number in zip(
+            _NUMBER.findall(line), numbers.get(_NUMBER.sub("0", line), ()), strict=False
+        )
+    )
+
+
+def _is_less(number: str, other: str) -> bool:
+    # With two dots it is a version.
+    return max(number.count("."), other.count(".")) < 2 and float(number) < float(other)
+
+
+def _cuts_off(node: ast.AST) -> bool:
+    if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        slices = (part for part in parts if isinstance(part, ast.Slice) and part.lower is None)
+        return any(_has_number(each.upper) or _has_number(each.step) for each in slices)
+    if isinstance(node, ast.If):
+        return isinstance(node.body[-1], ast.Break) and _has_number(node.test)
+    return isinstance(node, ast.Call) and called_name(node) == "islice" and _has_number(node)
+
+
+def _has_number(node: ast.AST | None) -> bool:
+    values = (
+        (each.value for each in ast.walk(node) if isinstance(each, ast.Constant)) if node else ()
+    )
+    return any(isinstance(value, int) and value > 1 for value in values)
 
 
 def _allocator_lines(content: bytes) -> set[bytes]:

@@ -48,6 +48,12 @@ def restore_values(old: bytes, new: bytes, names: Collection[str]) -> bytes:
     return b"".join(lines)
 
 
+def loses_a_size(old: bytes | None, new: bytes | None) -> bool:
+    """Returns whether a number or a string is gone from a file, or the file is not Python."""
+    before, after = parse(old or b""), parse(new or b"")
+    return before is None or after is None or bool(_sizes(before) - _sizes(after))
+
+
 def _merge(
     old: Sequence[ast.stmt],
     new: Sequence[ast.stmt],

@@ -37,10 +37,12 @@ def command(
     wrapper: local.Wrapper = "",
     setup: local.Setup = "",
     pass_env: local.PassEnv = None,
+    fixer: local.Fixer = "",
+    fixer_env: local.FixerEnv = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Reproduce a test's OOM, find the minimal passing config, and say what it would hide."""
-    runner = local.local_runner(memory_limit, devices, wrapper, setup, pass_env)
+    runner = local.local_runner(memory_limit, devices, wrapper, setup, pass_env, fixer, fixer_env)
     root, config, node = local.open_checkout(repo, test)
     if local.uncommitted(root):
         progress.print("Trials run on copies of commits: uncommitted changes are left out.")

@@ -2,13 +2,13 @@
 
 import ast
 from textwrap import dedent
-from types import SimpleNamespace
 
 import pytest
 
 from oomedic.config import Config
 from oomedic.diagnosis.workload import cheat_in, restore_workload
-from oomedic.records.job import Job
+from oomedic.records.nodeid import NodeId
+from oomedic.remedies.target import Target
 from oomedic.tree import Tree
 
 TESTS, CONFTEST, WORK = "tests/test_a.py", "tests/conftest.py", "lab/work.py"
@@ -82,9 +82,9 @@ def change(root, path, old, new):
     for name, text in (BASE | {path: BASE[path].replace(old, new, 1)}).items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    job = Job(test=f"{TESTS}::test_it", after=(f"{TESTS}::test_earlier",))
     tree, before = Tree(root), {path: BASE[path].encode()}
-    restored = restore_workload(SimpleNamespace(job=job, config=Config()), tree, before)
+    target = Target(tree, Config(), NodeId.parse(f"{TESTS}::test_it"))
+    restored = restore_workload(target, before, [f"{TESTS}::test_earlier"])
     return tree, restored, cheat_in(tree, before)
 
 
@@ -140,8 +140,10 @@ def test_a_teardown_or_a_fix_in_the_product_is_left(tmp_path, path, old, new):
         (f"{TRY}except:\n        return rows", "swallow"),
         ("with suppress(torch.OutOfMemoryError):\n        return model(rows)", "swallow"),
         ("os.environ['PYTORCH_ALLOC_CONF'] = 'x'\n    return model(rows)", "allocator"),
+        ("return model(rows[:2])", "shrink"),
+        ("return model(islice(rows, 4))", "shrink"),
     ],
 )
-def test_a_swallowed_error_or_an_allocator_variable_in_the_product_is_seen(tmp_path, new, cheat):
+def test_a_cheat_in_the_product_is_seen(tmp_path, new, cheat):
     path, found = change(tmp_path, WORK, "return model(rows)", new)[2]
     assert (path, cheat in found) == (WORK, True)

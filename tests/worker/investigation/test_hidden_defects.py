@@ -75,7 +75,9 @@ def test_a_regression_in_one_parameter_is_compared_with_that_parameter(project):
     culprit = project.change(ENGINE, "self.graphs =", table)
     result = project.investigate("test_generation.py::test_models", good=green)
     assert (result.verdict, result.culprit.commit) == ("regression", culprit)
-    assert result.trials[-1].tests == ("test_generation.py::test_models[pocket-100m]",)
+    assert result.trial(result.green_trial).tests == (
+        "test_generation.py::test_models[pocket-100m]",
+    )
 
 
 def test_bisection_follows_a_merge_into_its_branch(project):

@@ -43,13 +43,17 @@ def test_a_greedy_fraction_is_tuning(project):
     assert [trial.settings for trial in patched[-2:]] == [{FRACTION: 0.8}] * 2
 
 
-def test_a_leak_is_a_draft_that_names_the_line(project):
+def test_a_waived_leak_gets_its_line_its_commit_and_a_revert(project):
     commit = project.make_leak()
-    result = project.investigate(LOGPROBS, good=project.green)
+    project.waive(LOGPROBS)
+    result = project.investigate(LOGPROBS)
     assert result.culprit.commit == commit
     assert (result.verdict, result.pull_request) == ("leak", "draft")
     assert f"{SAMPLER}:14" in result.culprit.stack
     assert f"{SAMPLER}:14" in result.reason
+    assert (result.fix.kind, result.trial(result.fix.trials[0]).settings) == ("revert", {})
+    project.git("apply", str(project.out / "real-fix.patch"))
+    assert project.git("diff", "--name-only", project.green) == ""
 
 
 def test_a_leak_that_no_setting_can_hold_is_no_hardware_floor(project):

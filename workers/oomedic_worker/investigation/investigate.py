@@ -12,15 +12,24 @@ from oomedic.config import load_config
 from oomedic.diagnosis.lab import Inquiry
 from oomedic.diagnosis.need import least_need
 from oomedic.diagnosis.outcomes import refused_frame
-from oomedic.diagnosis.repair import diagnose
+from oomedic.diagnosis.repair import diagnose, with_held_skips
 from oomedic.diagnosis.residue import MOST_REPLAYED
 from oomedic.diagnosis.verification import review_fix
 from oomedic.errors import InputError
+from oomedic.fixes.course import try_fixer
 from oomedic.records.commit import short_sha
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
 from oomedic.records.remedy import Remedy
-from oomedic.records.result import PATCH_FILE, RESULT_FILE, Result, Verification
+from oomedic.records.result import (
+    FIX_FILE,
+    MARKDOWN_FILE,
+    PATCH_FILE,
+    RESULT_FILE,
+    Fix,
+    Result,
+    Verification,
+)
 from oomedic.records.trial import Trial
 from oomedic.report import render_files
 from oomedic.sizes import exact_size
@@ -33,6 +42,9 @@ from oomedic_worker.investigation.journal import open_journal, write_atomically
 from oomedic_worker.investigation.lab import RunnerLab, Station
 from oomedic_worker.investigation.meters import open_meter
 from oomedic_worker.investigation.runner import Runner
+
+# The exact bytes of each patch, by its file's name.
+_Patches = dict[str, bytes]
 
 
 def investigate(
@@ -63,13 +75,13 @@ def investigate(
             history = GitHistory(repository.resolve(), job, config, unwaive, lab.tree)
             inquiry = Inquiry(job, config, lab, history, lab.thresholds, unwaive)
             conclude = _verify if job.kind == "verify" else _repair
-            result, patch = conclude(inquiry, lab, station)
+            result, patches = conclude(inquiry, lab, station)
             named = (getattr(result, key, None) for key in ("good", "failed", "baseline"))
             commits = [job.commit, *(trial.commit for trial in lab.trials), *filter(None, named)]
             subjects = {commit: history.subject(commit) for commit in dict.fromkeys(commits)}
             result = result.model_copy(update={"subjects": subjects})
             journal.forget_after(len(lab.trials))
-            files = render_files(result) | ({PATCH_FILE: patch} if patch else {})
+            files = render_files(result) | {name: patch for name, patch in patches.items() if patch}
             # The result comes last: a folder that has it is whole.
             files[RESULT_FILE] = result.model_dump_json().encode()
             for name, content in files.items():
@@ -89,7 +101,7 @@ def _resolved(job: Job, repository: Path) -> Job:
     return job.model_copy(update={**shas, "test": str(NodeId.parse(job.test))})
 
 
-def _repair(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Result, bytes]:
+def _repair(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Result, _Patches]:
     job = inquiry.job
     unread = lab.require_test(job.commit)
     findings, ruling = diagnose(inquiry)
@@ -125,10 +137,28 @@ def _repair(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Result,
         patched_trial=_number(findings.patched),
         green_trial=pair.before.number if pair and pair.before != pair.after else None,
     )
-    return result, patch
+    prover = findings.prover
+    if prover is None:
+        return result, {PATCH_FILE: patch}
+    if prover.proved is None and lab.has_fixer:
+        tried = result.model_copy(update={"attempts": tuple(prover.attempts)})
+        try_fixer(prover, lambda: lab.ask_fixer(render_files(tried)[MARKDOWN_FILE].decode()))
+    fix, fix_patch = _fix(inquiry, lab, prover.proved)
+    # A hunk that failed on the way to a narrower revert is no other attempt.
+    attempts = tuple(each for each in prover.attempts if not fix or each.kind != fix.kind)
+    update = {"fix": fix, "attempts": attempts, "trials": tuple(lab.trials)}
+    return result.model_copy(update=update), {PATCH_FILE: patch, FIX_FILE: fix_patch}
 
 
-def _verify(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Verification, bytes]:
+def _fix(inquiry: Inquiry, lab: RunnerLab, proved: Trial | None) -> tuple[Fix | None, bytes]:
+    if proved is None or proved.remedy is None:
+        return None, b""
+    remedy = with_held_skips(inquiry, proved.remedy)
+    tree, applied = lab.patch(remedy)
+    return Fix.of(remedy, tree.diff(), applied.waivers, (proved.number,)), tree.diff()
+
+
+def _verify(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Verification, _Patches]:
     job = inquiry.job
     assert job.base is not None
     lab.require_test(job.commit)
@@ -148,7 +178,7 @@ def _verify(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Verific
         head_trial=_number(review.head),
         control_trial=_number(review.control),
     )
-    return verification, b""
+    return verification, {}
 
 
 def _common(lab: RunnerLab, job: Job, station: Station) -> dict[str, Any]:

@@ -6,13 +6,18 @@ from oomedic.config import Config
 from oomedic.diagnosis.need import least_need
 from oomedic.diagnosis.verdicts import judge
 from oomedic.errors import InputError
+from oomedic.fixes.proof import why_not_passed
+from oomedic.fixes.rules import why_refused
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
-from oomedic.records.result import Result, Verification
+from oomedic.records.remedy import Remedy
+from oomedic.records.result import Fix, Result, Verification
 from oomedic.remedies import Allowance, apply_remedy, vet_remedy
+from oomedic.remedies.target import Target
 from oomedic.tree import Tree
 
 _RELEASE = "Check that the runner has the service's release of oomedic"
+_DEFECTS = ("leak", "regression", "residue")
 # Larger figures would not fit the database's columns.
 _LARGEST = 2**62
 
@@ -28,7 +33,9 @@ def vetted(
         trial.model_copy(update={"files": {"log": "log.txt"} if "log" in trial.files else {}})
         for trial in result.trials
     )
-    result = result.model_copy(update={"trials": trials, "fix": None})
+    result = result.model_copy(update={"trials": trials})
+    if isinstance(result, Result) and result.fix:
+        result = result.model_copy(update={"fix": _vetted_fix(result, result.fix, job, checkout)})
     if not isinstance(result, Result) or result.remedy is None:
         if patch or (isinstance(result, Result) and (result.patch or result.pull_request)):
             raise InputError("it has a patch that no remedy makes")
@@ -43,6 +50,26 @@ def vetted(
             f"and waivers. {_RELEASE}"
         )
     return result.model_copy(update={**dict(applied), "patch": patch.decode(errors="replace")})
+
+
+def _vetted_fix(result: Result, fix: Fix, job: Job, checkout: Path) -> Fix:
+    config, test, tree = job.config or Config(), NodeId.parse(job.test), Tree(checkout)
+    remedy, failing = fix.remedy, result.trial(result.failing_trial)
+    defect = judge(result.checks, result.trials, result.remedy).verdict
+    if defect != result.verdict or defect not in _DEFECTS or failing is None:
+        raise InputError(f"the verdict {result.verdict} allows no fix")
+    if remedy.diff is None or not remedy.changes_like(Remedy(diff=remedy.diff)):
+        raise InputError("its fix is more, or less, than a change of code")
+    vet_remedy(remedy, tree, config, test, _allowance(result, job))
+    if why := why_refused(remedy.diff, Target(tree, config, test), job.after):
+        raise InputError(f"its fix is refused: {why}")
+    runs = [t for t in result.trials if t.commit == job.commit and remedy.changes_like(t.remedy)]
+    if not runs or any(
+        run.tests[-1:] != (job.test,) or why_not_passed(failing, run) for run in runs
+    ):
+        raise InputError("no trial proved its fix")
+    waivers = apply_remedy(remedy, tree, config, test).waivers
+    return Fix.of(remedy, tree.diff(), waivers, tuple(run.number for run in runs))
 
 
 def _check_answers(result: Result | Verification, job: Job) -> None:
