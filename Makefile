@@ -7,13 +7,16 @@ ENGINES_PYTHON ?= .venv-engines/bin/python
 ENGINES := $(if $(filter .venv-engines/%,$(ENGINES_PYTHON)),.venv-engines/.installed)
 WITH_ENGINES := OOMEDIC_TEST_CUDA_PYTHON=$(abspath $(ENGINES_PYTHON))
 
-.PHONY: demo demo-vllm test test-engines lint soak
+.PHONY: demo demo-vllm test test-models test-engines lint soak
 
 demo: .venv/.product
 	$(BIN)/oomedic demo $(ARGS)
 
 test: .venv/.tools
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-models: .venv-models/.installed .venv/.tools
+	OOMEDIC_TEST_PYTHON=$(abspath .venv-models/bin/python) $(BIN)/python -m pytest $(or $(ARGS),tests/models)
 
 demo-vllm: $(ENGINES) .venv/.product
 	$(WITH_ENGINES) PYTHONPATH=tests $(BIN)/python tests/engines/demo.py $(ARGS)
@@ -41,6 +44,12 @@ $(BIN)/python:
 .venv/.tools: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e '.[test,lint]'
 	@touch $@ .venv/.product
+
+.venv-models/.installed: tests/models/requirements.txt
+	@echo "This installs PyTorch and transformers in .venv-models, which can take several GB."
+	$(PYTHON) -m venv .venv-models
+	.venv-models/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
 
 .venv-engines/.installed: tests/engines/requirements.txt
 	@echo "This downloads about 3.5 GB (PyTorch for CUDA, and vLLM), which takes 7 GB in .venv-engines."
