@@ -12,7 +12,7 @@ from oomedic_service.github.requests import request_answer
 from oomedic_service.intake.reasons import Decision, Reason
 from oomedic_service.queue.work import Claim
 from oomedic_service.scheduling import queueing, rounds
-from oomedic_service.scheduling.planning import DEFECTS
+from oomedic_service.scheduling.planning import DEFECTS, PROVED_FIX
 from oomedic_service.store.models import (
     Bug,
     BugState,
@@ -49,8 +49,13 @@ def investigate_again(session: Session, bug: Bug, why: str) -> None:
         rounds.begin(session, bug, why)
 
 
-def unverified(session: Session, bug: Bug) -> list[Failure]:
-    """Returns the open failures on platforms where no trial has passed since they first failed."""
+def unverified(session: Session, bug: Bug, *, fixing: bool) -> list[Failure]:
+    """Returns the open failures on platforms where no trial has passed since they first failed.
+
+    While `fixing`, a pass with a mitigation does not count.
+    """
+    patch = "fix" if fixing else "remedy"
+    passes = ("not_reproduced", *(("already_fixed",) if fixing else CURES))
     failures = ledger.branch_failures(session, bug)
     first = {failure.platform: failure.created_at for failure in failures}
     ours = select(Investigation).filter_by(bug_id=bug.id, pr_number=None, kind="repair")
@@ -60,7 +65,7 @@ def unverified(session: Session, bug: Bug) -> list[Failure]:
         for each in session.scalars(done)
         if each.platform in first
         and (each.finished_at or each.created_at) >= first[each.platform]
-        and (each.verdict in (*CURES, "not_reproduced") or (each.result or {}).get("remedy"))
+        and (each.verdict in passes or (each.result or {}).get(patch))
     }
     return [failure for failure in failures if failure.platform not in passed]
 
@@ -79,7 +84,7 @@ def pull_request_closed(
     found = {bug.verdict, *(each.verdict for each in rounds.standing(session, bug))}
     if bug.fixed_at:
         ledger.note(session, bug, "pr_closed", f"#{number} was {state} after the fix.", actor)
-    elif merged and verdict in CURES and found.isdisjoint(DEFECTS):
+    elif merged and (verdict == PROVED_FIX or (verdict in CURES and found.isdisjoint(DEFECTS))):
         _cure_merged(session, bug, merge_commit, actor)
     elif merged:
         bug.mitigated, bug.fix_commit = True, merge_commit
@@ -98,7 +103,8 @@ def _cure_merged(session: Session, bug: Bug, commit: str | None, actor: str | No
     bug.times_tuned += verdict == "tuning"
     # A raised memory marker closes its bug too, but the test no longer runs on that device.
     bug.given_back = verdict != "hardware_floor"
-    if left := unverified(session, bug):
+    bug.mitigated = bug.mitigated and verdict != PROVED_FIX
+    if left := unverified(session, bug, fixing=verdict == PROVED_FIX):
         _fix_in_part(session, bug, commit, left, actor)
     else:
         text = f"#{number} was merged."
@@ -126,7 +132,7 @@ def hold(session: Session, bug: Bug, step: Step, waiting_for: str) -> None:
 
 def show_pull_request(session: Session, bug: Bug) -> None:
     """Sets the state of a bug that has nothing left but its open pull request."""
-    if (bug.pr_verdict or bug.verdict) in CURES:
+    if (bug.pr_verdict or bug.verdict) in (*CURES, PROVED_FIX):
         move(session, bug, Step.PROPOSED, f"A review of #{bug.pr_number}.")
     else:
         move(session, bug, Step.UNFIXED, f"A real fix. #{bug.pr_number} is only a mitigation.")

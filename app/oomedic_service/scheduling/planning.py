@@ -11,6 +11,8 @@ from oomedic_service.scheduling.placement import Place
 # Platforms whose needs contradict each other must not take turns for ever.
 MAX_RUNS_PER_PLATFORM = 3
 DEFECTS = ("leak", "regression")
+# In place of a verdict, for a pull request that holds a fix which trials have proved.
+PROVED_FIX = "real_fix"
 # A defect on one platform is not cancelled by a harmless verdict on another.
 _GRAVEST_FIRST = (
     "leak",

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, delete, or_, select, update
 
-from oomedic.records.result import PATCH_FILE
+from oomedic.records.result import FIX_FILE, PATCH_FILE
 from oomedic_service.context import Context
 from oomedic_service.queue.work import Claim
 from oomedic_service.store.columns import Table, now
@@ -41,7 +41,9 @@ def expire(context: Context, claim: Claim) -> None:
     # A reviewer may follow the pull request's links for as long as the bug is open.
     open_bugs = select(Bug.id).where(Bug.state.in_(OPEN_STATES))
     of_open_bugs = select(Investigation.id).where(Investigation.bug_id.in_(open_bugs))
-    spare = Evidence.investigation_id.not_in(of_open_bugs) & (Evidence.path != PATCH_FILE)
+    spare = Evidence.investigation_id.not_in(of_open_bugs) & Evidence.path.not_in(
+        (PATCH_FILE, FIX_FILE)
+    )
 
     old = _days_ago(settings.keep_logs_days)
     excerpts = (Failure.log_excerpt != "") & Failure.bug_id.not_in(open_bugs)

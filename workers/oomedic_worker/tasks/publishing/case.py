@@ -20,6 +20,7 @@ from oomedic_service.github.description import digest
 from oomedic_service.queue.work import Claim
 from oomedic_service.repositories import config_of
 from oomedic_service.scheduling import rounds
+from oomedic_service.scheduling.planning import PROVED_FIX
 from oomedic_service.store.models import Bug, BugState, Investigation
 from oomedic_service.store.results import load_result
 
@@ -43,6 +44,8 @@ class Tested:
         result = load_result(investigation)
         assert isinstance(result, Result)
         config = Job.model_validate(investigation.job).config or Config()
+        if result.fix:
+            return cls(investigation, result, config, result.fix.remedy, result.fix.patch)
         remedy = result.remedy if result.pull_request else None
         return cls(investigation, result, config, remedy, result.patch or "")
 
@@ -68,7 +71,8 @@ class Case:
             tested = [Tested.load(each) for each in rounds.standing(session, bug)]
             urls = (failure.job_url for failure in ledger.branch_failures(session, bug))
             url = next(filter(None, urls), None)
-            unverified = lifecycle.platform_names(lifecycle.unverified(session, bug))
+            fixing = any(each.result.fix for each in tested)
+            unverified = lifecycle.platform_names(lifecycle.unverified(session, bug, fixing=fixing))
             return cls(context, claim, bug, tested, url, unverified) if tested else None
 
     @property
@@ -85,7 +89,20 @@ class Case:
 
     @property
     def patched(self) -> list[Tested]:
+        """Those whose patch is proposed. A fix is never mixed with what it was not run with."""
+        fixed = [each for each in self.tested if each.result.fix]
+        if fixed:
+            return [it for it in fixed if it.remedy and it.remedy.changes_like(fixed[0].remedy)]
         return [each for each in self.tested if each.remedy]
+
+    @property
+    def is_fix(self) -> bool:
+        return any(each.result.fix for each in self.tested)
+
+    @property
+    def pull_verdict(self) -> str:
+        """What the merge of its pull request would mean."""
+        return PROVED_FIX if self.is_fix else self.verdict
 
     @property
     def is_cure(self) -> bool:
@@ -95,7 +112,7 @@ class Case:
 
     @property
     def proposes_patch(self) -> bool:
-        return self.is_cure or (bool(self.patched) and self.manners.mitigations)
+        return self.is_cure or self.is_fix or (bool(self.patched) and self.manners.mitigations)
 
     @property
     def wants_pull(self) -> bool:

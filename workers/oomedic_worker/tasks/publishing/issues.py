@@ -60,7 +60,7 @@ def _write(case: Case, issue: Issue | None, marker: str) -> Issue:
 def _settle(case: Case, where: str) -> None:
     if case.verdict in ("not_reproduced", "already_fixed") and not case.patched:
         case.settle(Step.PASSED, f"It passes when it is run again. {where}")
-    elif case.is_cure:
+    elif case.is_cure or case.is_fix:
         case.settle(Step.HANDED_OVER, f"A person to apply the patch. {where}")
     else:
         case.settle(Step.UNFIXED, f"A real fix. {where}")

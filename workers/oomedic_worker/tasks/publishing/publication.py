@@ -46,7 +46,7 @@ def fail_publication(context: Context, claim: Claim, why: str) -> None:
         if bug.state in UNDER_WAY:
             advice = (
                 f"A person, because publishing failed: {why}. "
-                "To finish by hand, download fix.patch and run: git apply fix.patch"
+                "To finish by hand, download the patch from this page and run: git apply"
             )
             move(session, bug, Step.STOPPED, advice)
 

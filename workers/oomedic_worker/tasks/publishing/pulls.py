@@ -3,7 +3,7 @@
 import logging
 from itertools import count
 
-from oomedic.records.result import PATCH_FILE
+from oomedic.records.result import FIX_FILE, PATCH_FILE
 from oomedic.report import code, escape, headline
 from oomedic_service.bugs import ledger, lifecycle
 from oomedic_service.bugs.states import Step
@@ -75,17 +75,17 @@ def open_pull(case: Case, branch: str) -> None:
         if not draft or "draft" not in str(error).lower():
             raise
         pull = repo.create_pull(branch, base, report.title(_NO_DRAFTS), body, draft=False)
-    _conclude(case, pull, case.verdict)
+    _conclude(case, pull, case.pull_verdict)
 
 
 def update_pull(case: Case, pull: Pull) -> None:
     """Brings an open pull request in line with these results, unless it already states them."""
     if is_marked(pull.body, case.edition):
-        _conclude(case, pull, case.verdict)
+        _conclude(case, pull, case.pull_verdict)
         return
     repo = case.repo
     wanted = wanted_pull(
-        Proposal(case.verdict, case.proposes_patch, case.is_cure),
+        Proposal(case.pull_verdict, case.proposes_patch, case.is_cure),
         Existing(is_untouched(case, pull), pull.draft, case.bug.pr_verdict),
     )
     patch = None if wanted.refusal else patch_on_tip(case)
@@ -130,7 +130,8 @@ def is_untouched(case: Case, pull: Pull) -> bool:
 def _push(case: Case, branch: str, head: str | None, patch: Patch, message: str) -> str:
     sha = push_patch(case.repo, branch, head, patch, message)
     with case.locked() as (session, _):
-        store_evidence(session, case.patched[0].investigation.id, PATCH_FILE, patch.diff)
+        name = FIX_FILE if case.is_fix else PATCH_FILE
+        store_evidence(session, case.patched[0].investigation.id, name, patch.diff)
     return sha
 
 
@@ -142,7 +143,9 @@ def _restate(case: Case, report: Report, patch: Patch, earlier: Pull) -> Pull:
     """Replaces our own title and our own part of the description, and nothing of a person's."""
     # Read anew, since a person may have written while the patch was made.
     repo, pull = case.repo, case.repo.pull(earlier.number)
-    warning = "" if case.is_cure or pull.draft else _NO_DRAFTS
+    # Under the same verdict, a person who has made it ready or taken the warning off is not undone.
+    warns = _NO_DRAFTS in pull.title or case.bug.pr_verdict != case.pull_verdict
+    warning = _NO_DRAFTS if warns and not (case.is_cure or pull.draft) else ""
     title = pull.title.replace(_NO_DRAFTS, "")
     changes = {"title": shorten(warning + title)}
     if is_marked(pull.body, _title_marker(title)) or _has_subject(case, earlier.head_sha, title):
@@ -150,7 +153,7 @@ def _restate(case: Case, report: Report, patch: Patch, earlier: Pull) -> Pull:
     around = around_own_part(pull.body)
     if around and (room := BODY_LIMIT - units("".join(around))) >= _LEAST_ROOM:
         changes["body"] = _description(case, report, patch, room).join(around)
-        if case.bug.pr_verdict not in (None, case.verdict):
+        if case.bug.pr_verdict not in (None, case.pull_verdict):
             news = f"The verdict has changed. {escape(headline(report.results[0]))}."
             repo.comment(pull.number, case.marker, f"{news} The description has the new evidence.")
     else:
@@ -170,7 +173,7 @@ def _has_subject(case: Case, sha: str, subject: str) -> bool:
 
 def note_closed(case: Case, pull: Pull) -> None:
     """For one that was merged or closed without our hearing of it. It is never reopened."""
-    _record(case, pull, case.bug.pr_verdict or case.verdict)
+    _record(case, pull, case.bug.pr_verdict or case.pull_verdict)
     commit = pull.merge_commit_sha if pull.merged else None
     with case.locked() as (session, bug):
         if bug.pr_number == pull.number:
@@ -202,7 +205,7 @@ def _description(case: Case, report: Report, patch: Patch, room: int) -> str:
         notes.append(f"CI runs on this pull request once {needed.rstrip('.')}.")
     link = ""
     if number := case.bug.issue_number:
-        closes = case.is_cure and not case.unverified
+        closes = (case.is_cure or case.is_fix) and not case.unverified
         link = f"\n\nCloses #{number}." if closes else f"\n\n#{number} stays open."
     text = report.markdown(*notes, limit=room - 1000).rstrip() + link
     for marker in dict.fromkeys((case.marker, case.edition, _title_marker(report.title()))):

@@ -115,8 +115,13 @@ class Report:
         self.results = [result for _, result in self._pairs]
         if patch:
             # The gravest verdict leads, though it may have no patch, and shows the patch as pushed.
-            whole = {**dict(patch.applied), "patch": patch.diff.decode(errors="replace")}
-            self.results[0] = publishable(self.results[0].model_copy(update=whole), secrets)
+            diff = patch.diff.decode(errors="replace")
+            pushed = {**dict(patch.applied), "patch": diff}
+            if fix := case.patched[0].result.fix:
+                pushed = {
+                    "fix": fix.model_copy(update={"patch": diff, "waivers": patch.applied.waivers})
+                }
+            self.results[0] = publishable(self.results[0].model_copy(update=pushed), secrets)
         checked = {result.platform for result in self.results}
         self._links = plain_links(case.context, self._pairs[0][0], case.job_url).model_copy(
             update={"unverified": tuple(p for p in case.bug.platforms if p not in checked)}
@@ -137,7 +142,7 @@ class Report:
         if not self._with_patch:
             if lead.verdict in CURES:  # its summary would describe a patch
                 return f"{self._test_name} ran out of memory. {headline(lead)}"
-            return summary(lead.model_copy(update={"pull_request": None}))
+            return summary(lead.model_copy(update={"pull_request": None, "fix": None}))
         kind = "ready" if self._case.is_cure else "draft"
         return summary(lead.model_copy(update={"pull_request": kind}))
 
@@ -159,6 +164,8 @@ class Report:
         if self._with_patch and case.tested[0] not in case.patched:
             where = case.tested[0].result.platform or "one platform"
             said.append(f"On {where} the verdict is {case.verdict}. The patch is for the others.")
+        if self._with_patch and case.is_fix:
+            said.append("The diff is the fix. Its merge closes the bug, and leaves no debt.")
         if case.bug.times_tuned and case.verdict == "tuning":
             said.append(
                 f"This is tuning number {case.bug.times_tuned + 1} of this test. Something may be "

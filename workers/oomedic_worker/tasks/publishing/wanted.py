@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from oomedic.records.result import CURES
+from oomedic_service.scheduling.planning import PROVED_FIX
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class Wanted:
 
 def wanted_pull(proposal: Proposal, existing: Existing) -> Wanted:
     # A pull request must never look ready while it holds a patch that is not.
-    draft = existing.draft or not proposal.ready
+    # A person may make it so, and that holds until the verdict changes.
+    news = existing.verdict != proposal.verdict or not proposal.has_patch
+    draft = existing.draft or (news and not proposal.ready)
     was_ready = existing.verdict in CURES
     if proposal.has_patch and existing.ours:
         # A draft that was ready is a person's choice.
@@ -45,5 +48,5 @@ def wanted_pull(proposal: Proposal, existing: Existing) -> Wanted:
         else "A new investigation does not support the patch in this pull request."
     )
     # A mitigation is still what a merge would bring in.
-    kept = None if was_ready else existing.verdict
+    kept = None if was_ready or existing.verdict == PROVED_FIX else existing.verdict
     return Wanted(draft, kept or proposal.verdict, refusal)
