@@ -251,6 +251,16 @@ def test_set_up_runs_the_runners_command_and_then_the_repositorys(tmp_path, monk
     assert log.read_text() == "first box\nbuffers.py\n"
 
 
+@pytest.mark.skipif(os.getuid() != 0, reason="it needs root")
+def test_a_containers_root_leaves_no_file_that_the_worker_cannot_remove(tmp_path):
+    project = Project(tmp_path)
+    os.chown(project.path, 65534, 65534)
+    config = project.config(setup=("sh", "-c", "mkdir build; exit 3"))
+    with pytest.raises(SetupError, match="exited with 3"):
+        run_setup(project.path, config, runner=Runner(wrapper=("env",)), log=tmp_path / "log")
+    assert (project.path / "build").stat().st_uid == 65534
+
+
 def test_a_failed_set_up_says_why(tmp_path):
     project = Project(tmp_path)
     config = project.config(setup=("sh", "-c", "echo no compiler; exit 3"))

@@ -147,7 +147,9 @@ class Launch:
             text.append(f"export {installs.FOLDER}={shlex.quote(str(layers))}")
             text.append(_put_first("PATH", layers / "bin"))
         script = self.scratch / "run.sh"
-        script.write_bytes(os.fsencode("\n".join([*text, f"exec {shlex.join(command)}\n"])))
+        script.write_bytes(
+            os.fsencode("\n".join([*text, *self._last_lines(shlex.join(command)), ""]))
+        )
         environment = clean_environment(self.runner)
         if self.meter:
             environment |= self.meter.environment
@@ -167,6 +169,18 @@ class Launch:
                 cancelled=self.cancelled,
                 watch=watch,
             )
+
+    def _last_lines(self, command: str) -> list[str]:
+        """A container's root gives its files back, or the tree could not be cleaned."""
+        owner, folder = self.checkout.stat(), shlex.quote(str(self.checkout))
+        if not (self.runner.wrapper and owner.st_uid):
+            return [f"exec {command}"]
+        return [
+            f'if [ "$(id -u)" != 0 ] || [ -O {folder} ]; then exec {command}; fi',
+            f"{command}; status=$?",
+            f"find {folder} -user 0 -exec chown -h {owner.st_uid}:{owner.st_gid} {{}} +",
+            'exit "$status"',
+        ]
 
     def _fill(self, word: str) -> str:
         return _PLACEHOLDER.sub(lambda found: self._value(found[1]), word)
