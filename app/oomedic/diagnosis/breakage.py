@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from oomedic.diagnosis.lab import Inquiry
 from oomedic.diagnosis.outcomes import VERBS, describe_outcome, lost_cases, make_check, outcomes_of
+from oomedic.diagnosis.shared import is_among
 from oomedic.records.remedy import Remedy
 from oomedic.records.result import Check
 from oomedic.records.trial import Trial
@@ -30,7 +31,8 @@ def check_breakage(
         return make_check("breakage", "excluded", detail, patched, cause="alone")
     # The readers go first, so that the test still follows the ones that it followed in CI.
     others = [*(reader for reader in readers if reader not in earlier), *earlier]
-    session = lab.run("confirm", remedy, tests=[*others, test])
+    failing = tuple(each for each in inquiry.job.also_failing if is_among(each, readers))
+    session = lab.run("confirm", remedy.model_copy(update={"also": failing}), tests=[*others, test])
     for reader in readers:
         if fault := _reader_fault(session, reader):
             return fault

@@ -6,6 +6,19 @@ from oomedic.config import Config
 from oomedic.logs.invocation import Invocation
 from oomedic.records.model import Model
 from oomedic.records.remedy import Remedy
+from oomedic.records.result import Verdict
+
+
+class Shared(Model):
+    """A cause that was found for a job's test, and other tests that may have it too."""
+
+    verdict: Verdict
+    # The proposed patch, and the tests that it reaches.
+    remedy: Remedy | None = None
+    reached: tuple[str, ...] = ()
+    # The guilty commit, and the tests that began to fail at about that time.
+    commit: str | None = None
+    suspects: tuple[str, ...] = ()
 
 
 class Job(Model):
@@ -30,6 +43,10 @@ class Job(Model):
     bugs: tuple[str, ...] = ()
     # What another platform needed. The search starts there, and keeps it if it is safe here.
     start: Remedy | None = None
+    # Other tests that ran out of memory in CI. Where a patch reaches them, no waiver stops them.
+    also_failing: tuple[str, ...] = ()
+    # In place of a repair: only find out which other tests share this test's known cause.
+    shared: Shared | None = None
     # Lowers `search.max_minutes`, to what is left of the repository's daily budget.
     max_minutes: float | None = None
     # How the failed job ran the test, as far as its log tells.

@@ -41,10 +41,12 @@ class Remedy(Model):
     held_skips: tuple[str, ...] | None = None
     # The platforms that failed in CI and had no trial. With any, unscoped waivers stay.
     unverified: tuple[str, ...] = ()
+    # Other tests with the same cause, whose waivers go too.
+    also: tuple[str, ...] = ()
 
     def changes_like(self, other: "Remedy | None") -> bool:
         """Whether both change the test in the same way, whichever waivers they lift."""
-        scope = {"platforms", "bugs", "held_skips", "unverified"}
+        scope = {"platforms", "bugs", "held_skips", "unverified", "also"}
         return other is not None and self.model_dump(exclude=scope) == other.model_dump(
             exclude=scope
         )

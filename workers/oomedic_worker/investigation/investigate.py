@@ -14,6 +14,7 @@ from oomedic.diagnosis.need import least_need
 from oomedic.diagnosis.outcomes import refused_frame
 from oomedic.diagnosis.repair import diagnose, with_held_skips
 from oomedic.diagnosis.residue import MOST_REPLAYED
+from oomedic.diagnosis.shared import try_shared
 from oomedic.diagnosis.verification import review_fix
 from oomedic.errors import InputError
 from oomedic.fixes.course import try_fixer
@@ -103,6 +104,9 @@ def _resolved(job: Job, repository: Path) -> Job:
 
 def _repair(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Result, _Patches]:
     job = inquiry.job
+    if job.shared:
+        reason = try_shared(inquiry, job.shared)
+        return Result(**_common(lab, job, station), verdict=job.shared.verdict, reason=reason), b""
     unread = lab.require_test(job.commit)
     findings, ruling = diagnose(inquiry)
     if unread:

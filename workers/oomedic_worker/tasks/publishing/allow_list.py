@@ -25,7 +25,7 @@ _AS_STORED = {
     "Check": "name state trials cause",
     "Shift": "stack",
     "Culprit": "stack commit commit_subject test held_by",
-    "Remedy": "diff settings expandable_segments platforms bugs held_skips unverified "
+    "Remedy": "diff settings expandable_segments platforms bugs held_skips unverified also "
     "switch_allocator",
     "Diff": "origin patch summary may_undo",
     "Observation": "outcome seconds cases finding memory held_skips error_type build_seconds",
