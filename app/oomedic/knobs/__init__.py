@@ -3,7 +3,8 @@
 from oomedic.knobs._edit.style import write_formatted
 from oomedic.knobs._finding import find_knobs
 from oomedic.knobs._repository import locate_test, test_code
-from oomedic.knobs._setting import set_environment, set_knobs, set_memory_floor, switch_allocator
+from oomedic.knobs._setting import set_knobs, set_memory_floor
+from oomedic.knobs._variables import set_environment, switch_allocator
 
 __all__ = [
     "find_knobs",

@@ -43,6 +43,8 @@ class Catalogue:
         for spec in (spec for each in _ALL for spec in each.knobs):
             other = specs.setdefault(spec.name, spec)
             if spec.engine == engine or (other.namesake and other.engine != engine):
+                # The order of an engine's knobs is that in which they are edited and tried.
+                del specs[spec.name]
                 specs[spec.name] = spec
         for knob in config.knobs:
             name = knob.env or normalize(knob.name or "")

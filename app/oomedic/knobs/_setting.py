@@ -1,10 +1,9 @@
-"""The edits: `set_knobs`, `set_environment` and `set_memory_floor`."""
+"""`set_knobs` and `set_memory_floor`."""
 
-import ast
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 
 from oomedic.config import Config
@@ -15,28 +14,26 @@ from oomedic.knobs._architecture import architectures
 from oomedic.knobs._catalogue import Catalogue
 from oomedic.knobs._constraints import followers
 from oomedic.knobs._edit.change import Edit, override, plan_change
-from oomedic.knobs._edit.environment import plan_variable, switch_allocator_in
 from oomedic.knobs._edit.floor import find_marker, raise_floor
+from oomedic.knobs._edit.inheritance import inherited_attribute
 from oomedic.knobs._edit.insertion import (
     plan_for_other_engines,
     plan_insertion,
     set_variable,
 )
-from oomedic.knobs._edit.patch import Patch, quoted
+from oomedic.knobs._edit.patch import Patch
 from oomedic.knobs._edit.scope import FEW_READERS, Scope
 from oomedic.knobs._read.readers import reader_ids, readers
 from oomedic.knobs._read.setting import RefusedError, Setting
 from oomedic.knobs._read.survey import Survey
-from oomedic.knobs._read.text import excerpt
 from oomedic.knobs._repository import suggest
-from oomedic.knobs._source import Site
 from oomedic.knobs._trace import values
+from oomedic.knobs._transaction import original_line, undoing
 from oomedic.knobs.knob import Change, Number
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 
 _NAME = re.compile(r"(--)?[A-Za-z_][\w-]*", re.ASCII)
-_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 def set_knobs(
@@ -56,7 +53,7 @@ def set_knobs(
     others = [name for name in settings if not known.named(name) and _NAME.fullmatch(name)]
     declared = (*config.knobs, *(_declared(name, settings[name]) for name in others))
     changes: list[Change] = []
-    with _undoing(tree, "the knobs cannot be set"):
+    with undoing(tree, "the knobs cannot be set"):
         for sm in architectures(platforms):
             survey = Survey.of(tree, config.model_copy(update={"knobs": declared}), test, sm)
             survey.catalogue.asked.update(settings)
@@ -76,56 +73,13 @@ def _declared(name: str, wanted: Number) -> DeclaredKnob:
 
 def _set_all(survey: Survey, wanted: Mapping[str, Number]) -> Iterator[Change]:
     for spec in (each for each in survey.catalogue.specs if each.name in wanted):
-        with _undoing(survey.repository.tree, f"{spec.name} cannot be set"):
+        with undoing(survey.repository.tree, f"{spec.name} cannot be set"):
             changes, survey = _set(survey, spec, wanted[spec.name])
         yield from changes
 
 
-def set_environment(tree: Tree, config: Config, test: NodeId, name: str, value: str) -> Change:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
-        raise InputError(f"{name!r} is not an environment variable that can be set to {value!r}")
-    with _undoing(tree, f"{name} cannot be set"):
-        survey, patch = Survey.of(tree, config, test), Patch(tree)
-        scope = Scope(survey)
-        name, current = _variable(survey, name)
-        old = values.known(current) if current else None
-        if current and not (isinstance(old, str) and current.trail):
-            site = current.trail[0] if current.trail else survey.subject.site
-            raise RefusedError(site, f"`{excerpt(site)}` cannot be resolved")
-        new = _merged(str(old), value) if current and name in _ALLOCATOR_VARIABLES else value
-        origin = current.trail[0] if current else None
-        # Set on import or for the class, it is set again, with more, for this test alone.
-        if origin and (origin.stack or scope.reach(origin) or _is_given(survey, name)):
-            site, others = origin, _rewrite_variable(survey, scope, patch, origin, new)
-        else:
-            site, apply, others = plan_variable(survey, scope, name)
-            apply(patch, new)
-        line = _original_line(tree, site.path, site.line)
-        if new != old:
-            patch.write()
-    written_before = old if isinstance(old, str) else None
-    return Change(
-        name=name, old=written_before, new=new, path=site.path, line=line,
-        inserted=site != origin, readers=others,
-    )  # fmt: skip
-
-
-def switch_allocator(
-    tree: Tree, config: Config, test: NodeId, variable: str, option: str
-) -> Change:
-    """Turns an option of PyTorch's allocator on where a variable would come too late."""
-    with _undoing(tree, f"{option} cannot be turned on"):
-        patch = Patch(tree)
-        site = switch_allocator_in(Survey.of(tree, config, test), patch, variable, option)
-        line = _original_line(tree, site.path, site.line)
-        patch.write()
-    return Change(
-        name=variable, old=None, new=f"{option}:True", path=site.path, line=line, inserted=True
-    )
-
-
 def set_memory_floor(tree: Tree, config: Config, test: NodeId, too_small_bytes: int) -> Change:
-    with _undoing(tree, "the memory marker cannot be set"):
+    with undoing(tree, "the memory marker cannot be set"):
         survey, patch = Survey.of(tree, config, test), Patch(tree)
         marker = find_marker(survey)
         if marker is None:
@@ -134,27 +88,12 @@ def set_memory_floor(tree: Tree, config: Config, test: NodeId, too_small_bytes: 
                 "declare one under [[markers]] in .oomedic.toml"
             )
         floor = raise_floor(survey, Scope(survey), patch, marker, too_small_bytes)
-        line = _original_line(tree, floor.site.path, floor.site.line)
+        line = original_line(tree, floor.site.path, floor.site.line)
         patch.write()
     return Change(
         name=floor.name, old=floor.old, new=floor.new, path=floor.site.path, line=line,
         inserted=floor.old is None,
     )  # fmt: skip
-
-
-@contextmanager
-def _undoing(tree: Tree, failure: str) -> Iterator[None]:
-    """A refusal becomes an InputError, and leaves the tree as it was."""
-    before = tree.edits
-    try:
-        yield
-    except (RefusedError, InputError) as error:
-        untouched = Tree(tree.root)
-        for path in tree.edits:
-            tree.write(path, before[path] if path in before else untouched.read(path))
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"{error.site}: {failure}: {error.reason}") from None
 
 
 def _no_such_knob(catalogue: Catalogue, name: str) -> InputError:
@@ -207,7 +146,7 @@ def _set(survey: Survey, spec: Spec, number: Number) -> tuple[list[Change], Surv
             old=str(bool(old)) if spec.is_boolean else old,
             new=str(number) if spec.is_boolean else number,
             path=edit.site.path,
-            line=_original_line(tree, edit.site.path, edit.line),
+            line=original_line(tree, edit.site.path, edit.line),
             inserted=(edit, old) in inserted,
             readers=edit.reaches if edit.private else reader_ids(survey, edit.site),
         )
@@ -232,8 +171,14 @@ def _arrives(edited: Survey, spec: Spec, number: Number) -> bool:
 
 
 def _plan(survey: Survey, scope: Scope, setting: Setting) -> Edit:
-    """A default or a variable that many tests rely on is overridden for this one."""
+    """A default, attribute or variable that many tests rely on is overridden for this one."""
     edit, spec = plan_change(survey, scope, setting), setting.spec
+    attribute = inherited_attribute(survey, edit.site) if values.is_number(setting.value) else None
+    if attribute and attribute.spared > FEW_READERS:
+        site = attribute.site
+        return Edit(
+            site, site.line, lambda p, n: attribute.assign(p, str(n)), True, attribute.reaches
+        )
     if edit.private or not (spec.is_env or setting.is_default) or scope.in_body(edit.site):
         return edit
     is_common = setting.is_default and (spec.is_boolean or edit.site.path.endswith("conftest.py"))
@@ -246,48 +191,3 @@ def _plan(survey: Survey, scope: Scope, setting: Setting) -> Edit:
         if nearer and (nearer.private or nearer.site.omitted):
             return nearer
     return edit
-
-
-def _original_line(tree: Tree, path: str, line: int) -> int:
-    old, new = Tree(tree.root).read(path).splitlines(), tree.read(path).splitlines()
-    if len(old) == len(new):
-        return line
-    for kind, start, end, low, high in difflib.SequenceMatcher(None, old, new).get_opcodes():
-        if low < line <= high:
-            return max(1, min(start + line - low, start + 1 if kind == "insert" else end))
-    return line
-
-
-def _variable(survey: Survey, name: str) -> tuple[str, values.Value | None]:
-    """The name under which the test already sets the variable, and the value that it gives."""
-    recording = survey.recordings[0]
-    given = [each for _, each in recording.starts if isinstance(each, values.Mapping)]
-    for spelling in (name, *(_ALLOCATOR_VARIABLES if name in _ALLOCATOR_VARIABLES else ())):
-        for environment in (*given, recording.environ):
-            if spelling in environment.items:
-                return spelling, environment.items[spelling]
-    return name, None
-
-
-def _is_given(survey: Survey, name: str) -> bool:
-    return name not in survey.recordings[0].environ.items
-
-
-def _rewrite_variable(
-    survey: Survey, scope: Scope, patch: Patch, origin: Site, new: str
-) -> tuple[str, ...]:
-    if not isinstance(origin.node, ast.Constant) or not survey.repository.is_test_code(origin.path):
-        raise RefusedError(origin, f"`{excerpt(origin)}` cannot be edited")
-    reach, code = scope.reach(origin), quoted(new, origin.source)
-    if reach and (guard := reach.condition(patch)):
-        patch.wrap(origin, f"({code} if {guard} else ", ")")
-    else:
-        patch.replace(origin, code)
-    return () if reach else reader_ids(survey, origin)
-
-
-def _merged(old: str, new: str) -> str:
-    """The allocator's options, with those in `new` set."""
-    pattern = r"(\w+)\s*:\s*(\[[^\]]*\]|[^,]*)"
-    options = dict(re.findall(pattern, old)) | dict(re.findall(pattern, new))
-    return ",".join(f"{key}:{value}" for key, value in options.items())

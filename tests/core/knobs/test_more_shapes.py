@@ -101,3 +101,35 @@ def test_a_repository_declares_a_switch(tmp_path):
     assert (knob.role, knob.saving) == ("switch", 0)
     set_knobs(*at(tree, "test_a"), {knob.name: knob.saving})
     assert changed_lines(tree)[1:] == ["+    start('m', use_graphs=False)"]
+
+
+SERVER_BASE = """
+    class ServerBase:
+        flags: list = %s
+        share = 0.8
+        @classmethod
+        def setup_class(cls):
+            popen_launch_server("m", other_args=["--mem-fraction-static", cls.share, *cls.flags])
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "line"),
+    [
+        ("[]", {"max_running_requests": 8}, 'flags = ["--max-running-requests", "8"]'),
+        (
+            '["--tp", "2"]',
+            {"max_running_requests": 8},
+            'flags = [*ServerBase.flags, "--max-running-requests", "8"]',
+        ),
+        ("[]", STATIC, "share = 0.7"),
+    ],
+)
+def test_a_class_overrides_what_many_inherit(tmp_path, flags, settings, line):
+    tests = "    def test_a(self): ...\n    def test_b(self): ...\n"
+    classes = "".join(f'class Test{n}(ServerBase):\n    model = "m"\n{tests}' for n in range(6))
+    source = f"from base import ServerBase\n{classes}"
+    tree = write(tmp_path, {"tests/test_it.py": source, "tests/base.py": SERVER_BASE % flags})
+    (change,) = set_knobs(*at(tree, "Test0::test_a"), settings)
+    assert changed_lines(tree) == [f"+    {line}"]
+    assert change.readers == ("tests/test_it.py::Test0::test_b",)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from oomedic.knobs._edit.addition import Addition, Item, plan_addition
+from oomedic.knobs._edit.addition import plan_addition
 from oomedic.knobs._edit.patch import Patch, first_line, quoted
 from oomedic.knobs._edit.scope import MOST_READERS, Scope, heirs
+from oomedic.knobs._edit.ways import Addition, Item
 from oomedic.knobs._read.readers import has_other_cases, reader_ids
 from oomedic.knobs._read.setting import RefusedError
 from oomedic.knobs._read.survey import Survey

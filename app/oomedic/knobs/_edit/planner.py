@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from oomedic.engines import Spec
 from oomedic.knobs._catalogue import SECTIONS, normalize
-from oomedic.knobs._edit.addition import Item, plan_addition
+from oomedic.knobs._edit.addition import plan_addition
 from oomedic.knobs._edit.change import Edit, override
 from oomedic.knobs._edit.patch import Patch, literal, quoted
 from oomedic.knobs._edit.scope import Scope
+from oomedic.knobs._edit.ways import Item
 from oomedic.knobs._read.setting import Holder, RefusedError, Setting
 from oomedic.knobs._read.signatures import Signature, defined_at, definition, parser_of, signature
 from oomedic.knobs._read.survey import Survey
@@ -84,7 +85,9 @@ class Planner:
 
             addition.apply(patch, code)
 
-        return Edit(addition.site, addition.site.line, apply, private=not addition.is_shared)
+        return Edit(
+            addition.site, addition.site.line, apply, not addition.is_shared, addition.reaches
+        )
 
     def _spell(
         self, patch: Patch, source: Source, template: str, number: Number, item: Item

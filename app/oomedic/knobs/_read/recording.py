@@ -311,6 +311,7 @@ def _agreed(branches: list[list[Setting]], condition: Site) -> list[Setting]:
             frozenset(s.number for s in branch if s.spec.name == name and s.number is not None)
             for branch in branches
         }
-        first = settings[0]
-        found += settings if len(numbers) == 1 else [undecided(first.spec, first.value, condition)]
+        first, unread = settings[0], [each for each in settings if each.unresolved]
+        doubted = unread[:1] or [undecided(first.spec, first.value, condition)]
+        found += settings if len(numbers) == 1 else doubted
     return found

@@ -49,7 +49,7 @@ def merge(target: Mapping, other: Value, site: Site, condition: Site | None = No
     for key in {key: None for each in mappings for key in each.items}:
         values = [each.items.get(key, ABSENT) for each in mappings]
         undecided = other.condition if isinstance(other, Choice) else site
-        put(target, key, either(values, undecided), condition)
+        put(target, key, either(values, undecided) if values[1:] else values[0], condition)
     target.dumps = (*target.dumps, *(dump for each in mappings for dump in each.dumps))[:4]
     target.gaps.extend([gap for each in mappings for gap in each.gaps][:4])
     if mappings and len(mappings) == len(choices) and not condition:
