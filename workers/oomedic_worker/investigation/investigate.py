@@ -106,7 +106,7 @@ def _repair(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Result,
     job = inquiry.job
     if job.shared:
         reason = try_shared(inquiry, job.shared)
-        return Result(**_common(lab, job, station), verdict=job.shared.verdict, reason=reason), b""
+        return Result(**_common(lab, job, station), verdict=job.shared.verdict, reason=reason), {}
     unread = lab.require_test(job.commit)
     findings, ruling = diagnose(inquiry)
     if unread:
