@@ -81,14 +81,6 @@ def enqueue(
     connection.execute(_asking(connection.dialect.name, once), row)
 
 
-def enqueue_each(session: Session, kind: str, subject_ids: Iterable[int]) -> None:
-    """As `enqueue(..., once=True)` for each subject, in one statement."""
-    shared = {"kind": kind, "payload": None, "queue": SERVICE_QUEUE, "exclusive": None, "delay": 0}
-    if rows := [{**shared, "subject_id": n, "key": f"{kind}:{n}"} for n in subject_ids]:
-        connection = session.connection()
-        connection.execute(_asking(connection.dialect.name, True), rows)
-
-
 @cache
 def _asking(dialect: str, once: bool) -> Executable:
     # Built once, because a webhook's answer waits for it.

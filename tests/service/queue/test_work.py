@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from oomedic_service.queue import leases
-from oomedic_service.queue.work import Fenced, enqueue, enqueue_each, queue_tags, runner_queue
+from oomedic_service.queue.work import Fenced, enqueue, queue_tags, runner_queue
 from oomedic_service.store.models import Repository, Work, WorkState
 from support.rows import ask, claim, rows
 
@@ -81,15 +81,6 @@ def test_ended_work_is_revived_unless_asked_for_once(any_context):
     leases.finish(claim(any_context, ask(any_context)), "broken")
     assert claim(any_context, ask(any_context, once=True)) is None
     assert claim(any_context, ask(any_context)).attempt == 1
-
-
-def test_many_are_asked_for_at_once_and_only_once(any_context):
-    leases.finish(claim(any_context, ask(any_context)))
-    with any_context.transaction() as session:
-        enqueue_each(session, "job", [])
-        enqueue_each(session, "job", [1, 2, 3])
-    claims = [claim(any_context, work) for work in rows(any_context, Work)]
-    assert [held and held.subject_id for held in claims] == [None, 2, 3]
 
 
 def test_exclusive_work_takes_turns(any_context):
