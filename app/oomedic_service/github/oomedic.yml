@@ -52,7 +52,8 @@ jobs:
             # A bare name would install whoever's package has it.
             [[ $SOURCE == /* || $SOURCE == *://* ]] || fail "OOMEDIC_SOURCE must be a URL or an absolute path"
             python3 -m venv oomedic/venv
-            oomedic/venv/bin/pip install --quiet -- "$SOURCE" || fail "pip could not install OOMEDIC_SOURCE"
+            # NVIDIA's images constrain pip to their own versions.
+            PIP_CONSTRAINT='' oomedic/venv/bin/pip install --quiet -- "$SOURCE" || fail "pip could not install OOMEDIC_SOURCE"
             found=$PWD/oomedic/venv/bin/oomedic
           fi
           ln -s "$found" oomedic/bin/oomedic
@@ -86,7 +87,7 @@ jobs:
 
       - name: Upload the result
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
           name: oomedic-result
           path: ${{ runner.temp }}/oomedic/result

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from support.github import commit_files
 from support.publishing import ON_ACTIONS, zipped
 from support.stacks import absent
 
+PINNED = re.compile(r"actions/upload-artifact@[0-9a-f]{40}")
 # Stands in for actions/upload-artifact, which act would get from github.com.
 UPLOAD = """
 name: upload
@@ -40,7 +42,8 @@ def test_actionlint_finds_nothing(tmp_path, enterprise):
         [tool("actionlint"), *allowed, "oomedic.yml"], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (0, "")
-    assert ("upload-artifact@v4" in render_workflow(enterprise)) != enterprise
+    # An organisation can require that every action is pinned to a commit.
+    assert bool(PINNED.search(render_workflow(enterprise))) != enterprise
 
 
 def act(folder, hub, inputs, **variables):
@@ -54,7 +57,7 @@ def act(folder, hub, inputs, **variables):
         *("--no-cache-server", "--cache-server-addr", "127.0.0.1"),
         *("--artifact-server-addr", "127.0.0.1", "--action-offline-mode"),
         *("--github-instance", hub.url.removeprefix("http://")),
-        *("--local-repository", f"actions/upload-artifact@v4={folder / 'upload'}"),
+        *("--local-repository", f"{PINNED.search(render_workflow())[0]}={folder / 'upload'}"),
         *("--env", f"GITHUB_SERVER_URL={hub.url}", "--env", "GITHUB_REPOSITORY=acme/engine"),
         *("--secret", f"GITHUB_TOKEN={hub.token}"),
         *(f"--var={name}={value}" for name, value in variables.items()),
