@@ -53,6 +53,10 @@ _LINES = (
     Line("Chunked prefill is enabled", opens=True, lists_settings=True),
     # The extensible cache is committed after the warm-up, long after its estimate is printed.
     Line("Initializing a V1 LLM engine", opens=True, awaits_tokens=True),
+    # Without chunked prefill, only the last of its compile ranges tells the tokens of a step.
+    Line(
+        "'compile_ranges_", r"(?:endpoints|split_points)': \[(?:\d+, )*<<max_num_batched_tokens>>\]"
+    ),
     Line("Model loading took", r"took <<weights>> ?Gi?B"),
     Line("Loading model weights took", r"took <<weights>> ?Gi?B"),
     Line("x gpu_memory_utilization", r"utilization \(<<gpu_memory_utilization>>\)"),

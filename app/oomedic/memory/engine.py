@@ -26,3 +26,5 @@ class EngineReport(Model):
     shortened_length: int | None = None
     # No fraction held it back: it grew its pool into what was free, less a margin of its own.
     sizes_itself: bool = False
+    # It began a start that always prints the pool, and has not got that far.
+    awaits_pool: bool = False

@@ -165,6 +165,7 @@ def _report(start: _Start) -> EngineReport:
         pool_tokens=_tokens(start, figures),
         settings=start.settings,
         shortened_length=shortened if _got_past_profiling(start, figures) else None,
+        awaits_pool=start.awaits_tokens and "tokens" not in figures,
         sizes_itself="fitted" in figures and all(each == 1 for each in fractions),
     )
 

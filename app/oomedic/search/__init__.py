@@ -70,6 +70,9 @@ class _Search:
             # A test that needs the feature fails without it, and may yet fit a smaller workload.
             if (answer := self._fit_fraction({name: saving})).status == "safe":
                 return answer
+        if self._readings.take({}).before_pool:
+            # An engine profiles itself with its longest step, however few the sequences are.
+            return self._cut_workload(sorted(self._workload, key=lambda knob: knob.role == "batch"))
         # Cutting a length that the test never set is the last resort.
         usual = [knob for knob in self._workload if _is_chosen(knob) or knob.role == "batch"]
         answer = self._cut_workload(usual)

@@ -110,3 +110,10 @@ def test_a_serving_engine_outranks_the_libraries():
 
 def test_a_stored_config_is_read_back():
     assert Config.model_validate_json(Config().model_dump_json()) == Config()
+
+
+def test_vllm_tells_its_step_and_that_it_has_no_pool_yet():
+    config = VLLM_START[0] + ", compilation_config={'compile_ranges_endpoints': [32, 16384], "
+    report = read_engine_lines([config, VLLM_START[1], OOM])
+    assert (report.settings, report.awaits_pool) == ({"max_num_batched_tokens": 16384}, True)
+    assert not read_engine_lines([*VLLM_START, *VLLM_EXTENDS]).awaits_pool
