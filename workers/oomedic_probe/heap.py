@@ -11,6 +11,7 @@ import inspect
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
+from itertools import groupby
 from time import thread_time
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -44,7 +45,9 @@ class Heap:
         everything = gc.get_objects()
         self._parents = dict.fromkeys(map(id, (self, vars(self), everything, self.buffers)))
         frames = [frame for frame in failing if not _in_harness(frame.f_globals.get("__name__"))]
-        self._reach(_variables(frames), own=True)
+        # Outermost first: the caller that owns a buffer says more than a layer that was passed it.
+        for _, variables in groupby(_variables(frames), key=lambda variable: variable.code):
+            self._reach(list(variables), own=True)
         self.in_use = len(self.buffers)
         self._reach(list(sys.modules.values()))
         self._reach(_variables(_running_frames()))

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from oomedic.memory.events import REMAINDER
 from oomedic.memory.record import Rise, Shape
-from oomedic.memory.roles import runs_a_model, runs_backward, sets_up
+from oomedic.memory.roles import decodes, runs_a_model, runs_backward, sets_up
 from oomedic.memory.trend import Trend, find_trend, levels_off
 from oomedic.memory.turns import LEAST_TURNS, Course, Loop
 
@@ -104,6 +104,8 @@ class _Climb:
             return "one_pass"
         if self._levels_off() or self._replaces_other_memory():
             return "levels_off"
+        if self._is_kv_cache():
+            return "pool"
         gained = self._trend.gained_bytes - self._trend.unseen_bytes
         if self._runs_a_model() or self._freed > _WORK_RATIO * gained:
             return "growing"
@@ -208,16 +210,24 @@ class _Climb:
                 return True
         return False
 
+    def _is_kv_cache(self) -> bool:
+        """A model regrows a block for each of its layers, at each step of one generation."""
+        around, inside = self._frames[: self._depth + 1], self._frames[self._depth + 1 :]
+        if not (any(map(decodes, around)) and any(map(runs_a_model, inside))):
+            return False
+        return self._regrown() and self._blocks(self._trend.turns[-2]) > 1.5
+
     def _regrown(self) -> bool:
         """Blocks that pile up double in number over the second half. Regrown ones do not."""
-        course, loop = self._course, self._loop
-        if loop.stack == REMAINDER:
-            return False
-
-        def blocks(turn: int) -> float:
-            first, last = (course.work[position] for position in loop.turns[turn])
-            indexes = course.changes(loop.stack, first - 1, last + 1)
-            return loop.kept[turn + 1] / max(course.events[index].activity for index in indexes)
-
         turns = self._trend.turns
-        return blocks(turns[-1]) < 1.3 * blocks(turns[(len(turns) - 1) // 2])
+        middle = turns[(len(turns) - 1) // 2]
+        return self._loop.stack != REMAINDER and self._blocks(turns[-1]) < 1.3 * self._blocks(
+            middle
+        )
+
+    def _blocks(self, turn: int) -> float:
+        """Returns what the stack keeps after a turn, in units of that turn's largest block."""
+        course, loop = self._course, self._loop
+        first, last = (course.work[position] for position in loop.turns[turn])
+        indexes = course.changes(loop.stack, first - 1, last + 1)
+        return loop.kept[turn + 1] / max(course.events[index].activity for index in indexes)

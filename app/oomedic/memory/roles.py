@@ -8,6 +8,11 @@ from oomedic.memory.record import Frame
 _SET_UP = re.compile(
     r"(?:^|_)(?:init|initialize|load|reload|pretrained|quantize|compile|capture|warmup|warm_up)(?:_|$)"
 )
+_DECODING = re.compile(r"(?:^|_)(?:generate|decode|sample|search)(?:_|$)")
+
+
+def decodes(frame: Frame) -> bool:
+    return not frame.function.startswith("test") and bool(_DECODING.search(frame.function))
 
 
 def runs_a_model(frame: Frame) -> bool:

@@ -210,6 +210,31 @@ def by_joining_each_output_to_the_last(device):
     return joined
 
 
+class Regrower:
+    def __init__(self, device, blocks):
+        self.device, self.blocks = device, [None] * blocks
+
+    def forward(self, length):
+        self.device.take(50)
+        for number in range(len(self.blocks)):
+            self.device.take(50)
+            self.blocks[number] = self.device.take(4 * length)
+
+    def generate(self):
+        for length in range(1, 40):
+            self.forward(length)
+
+
+@leak
+def a_workspace_that_each_length_regrows(device):
+    Regrower(device, 1).generate()
+
+
+@healthy("pool")
+def a_kv_cache_that_nobody_declared(device):
+    Regrower(device, 4).generate()
+
+
 @leak
 def outside_the_allocator(device):
     for _ in range(40):
