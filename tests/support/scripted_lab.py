@@ -172,7 +172,12 @@ class Script:
     def baselines(self):
         if self.origin is None:
             raise InputError("the clone is shallow")
-        return [Baseline(next(iter(self.commits)), self.origin, self.may_run)]
+        commit = "green" if "green" in self.commits else next(iter(self.commits))
+        return [Baseline(commit, self.origin, self.may_run)]
+
+    def older_baseline(self, baseline):
+        first = next(iter(self.commits))
+        return Baseline(first, "earlier_change") if first != baseline.commit else None
 
     def test_at(self, commit, test):
         return test

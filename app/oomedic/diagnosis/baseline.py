@@ -1,5 +1,7 @@
 """Finds a baseline at which a trial can be repeated."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from oomedic.diagnosis.lab import Baseline, Inquiry
@@ -12,6 +14,7 @@ from oomedic.records.trial import Trial
 _ORIGINS = {
     "green": "the last green commit",
     "last_change": "the commit that last changed the test",
+    "earlier_change": "an earlier commit that changed the test",
     "before_waiver": "a commit from before the failure",
 }
 
@@ -38,11 +41,22 @@ def describe_baseline(baseline: Baseline) -> str:
 
 def run_baseline(inquiry: Inquiry, trial: Trial) -> Pair | str:
     """Returns the pair, or the sentences that say why there is none."""
-    faults = []
     try:
-        baselines = inquiry.history.baselines()
+        return _run_first(inquiry, trial, inquiry.history.baselines())
     except InputError as error:
         return f"No baseline was found: {error}."
+
+
+def run_older_baseline(inquiry: Inquiry, pair: Pair) -> Pair | None:
+    with suppress(InputError):
+        older = inquiry.history.older_baseline(pair.baseline)
+        if older and isinstance(found := _run_first(inquiry, pair.after, [older]), Pair):
+            return found
+    return None
+
+
+def _run_first(inquiry: Inquiry, trial: Trial, baselines: Sequence[Baseline]) -> Pair | str:
+    faults = []
     for baseline in baselines:
         where = describe_baseline(baseline)
         try:

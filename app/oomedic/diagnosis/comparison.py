@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from oomedic.diagnosis.need import least_need
-from oomedic.diagnosis.stack_shifts import shifts_between
+from oomedic.diagnosis.stack_shifts import largest_shifts, shifts_between
 from oomedic.memory.blame import Blame
 from oomedic.records.result import Shift
 from oomedic.records.trial import Trial
-
-_MOST_SHIFTS = 5
 
 
 def excess(before: Trial, after: Trial, *, has_pool: bool) -> int | None:
@@ -57,10 +55,7 @@ def parameter_to_compare(before: Trial, after: Trial, noise_floor: int) -> str |
 def grown(before: Trial, after: Trial, noise_floor: int) -> tuple[Shift, ...]:
     if before.memory is None or after.memory is None:
         return ()
-    shifts = shifts_between(before.memory.sites, after.memory.sites)
-    shifts.sort(key=lambda shift: shift.before_bytes - shift.after_bytes)
-    large = [s for s in shifts if s.after_bytes - s.before_bytes > noise_floor / 10]
-    return tuple(large[:_MOST_SHIFTS])
+    return tuple(largest_shifts(before.memory, after.memory, noise_floor))
 
 
 def shrunk(before: Trial, after: Trial, noise_floor: int) -> tuple[Shift, ...]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from oomedic.diagnosis.baseline import Pair, run_baseline
+from oomedic.diagnosis.baseline import Pair, run_baseline, run_older_baseline
 from oomedic.diagnosis.bisection import Worsening
 from oomedic.diagnosis.comparison import suspect_files
 from oomedic.diagnosis.lab import Inquiry
@@ -37,26 +37,35 @@ def against_baseline(inquiry: Inquiry, leak: Leak, projection: Projection | None
     pair, measured = run_baseline(inquiry, trial), as_measured(leak)
     if isinstance(pair, str):
         return measured
-    is_worse = partial(_grows_more, inquiry.thresholds.noise_floor, leak.grown_bytes)
+    noise_floor = inquiry.thresholds.noise_floor
+    is_worse = partial(_grows_more, noise_floor, leak.grown_bytes)
     worse = pair.before != trial and is_worse(pair.before, trial)
     if worse is None:
         return measured
-    if worse:
-        suspects = suspect_files(leak.shifts, trial)
-        worsening = Worsening(pair.baseline.commit, pair.before, trial, is_worse, suspects)
-        return Growth(measured.check, pair, worsening)
     same = f"{leak.detail} It grows as much at {pair.where}"
-    if projection and trial.outcome == "passed":
-        still_short = projection.shortfall(without=leak.grown_bytes) > 0
-    else:
-        still_short = -(Reading.of(trial).headroom or 0) > leak.grown_bytes
-    if still_short:
+    if not worse and _runs_out_without(leak, trial, projection):
         detail = f"{same}, and the test would run out of memory without it too."
         check = make_check("leak", "excluded", detail, trial, pair.before, cause="small_and_old")
-    else:
+        return Growth(check, pair)
+    # A leak can be older than the baseline, and only have come to matter since.
+    if find_leak([pair.before], noise_floor).state == "found":
+        older = run_older_baseline(inquiry, pair)
+        if older and find_leak([older.before], noise_floor).state == "excluded":
+            pair, worse = older, True
+            is_worse = partial(_grows_more, noise_floor, 0)
+    if not worse:
         detail = f"{same}, so it may be by design."
         check = make_check("leak", "found", detail, trial, pair.before, cause="same_at_baseline")
-    return Growth(check, pair)
+        return Growth(check, pair)
+    suspects = suspect_files(leak.shifts, trial)
+    worsening = Worsening(pair.baseline.commit, pair.before, trial, is_worse, suspects)
+    return Growth(measured.check, pair, worsening)
+
+
+def _runs_out_without(leak: Leak, trial: Trial, projection: Projection | None) -> bool:
+    if projection:
+        return projection.shortfall(without=leak.grown_bytes) > 0
+    return -(Reading.of(trial).headroom or 0) > leak.grown_bytes
 
 
 def _grows_more(noise_floor: int, at_tip: int, before: Trial, after: Trial) -> bool | None:

@@ -63,7 +63,7 @@ class Baseline:
     """A commit to compare with. Only at a `green` one is the test known to have passed in CI."""
 
     commit: str
-    origin: Literal["green", "last_change", "before_waiver"]
+    origin: Literal["green", "last_change", "before_waiver", "earlier_change"]
     # False for a commit of a fork, of which only the head was approved to run.
     may_run: bool = True
 
@@ -73,6 +73,9 @@ class History(Protocol):
 
     def baselines(self) -> Sequence[Baseline]:
         """Returns two at most, in the order in which to try them."""
+
+    def older_baseline(self, baseline: Baseline) -> Baseline | None:
+        """Returns the last commit before this one that changed or added the test's function."""
 
     def test_at(self, commit: str, test: str) -> str | None:
         """Returns the id that a test of the job's commit had then, or None if it was not there."""

@@ -84,12 +84,8 @@ def _compare(inquiry: Inquiry, pair: Pair) -> Comparison:
 def _found(inquiry: Inquiry, pair: Pair, figures: str) -> Comparison:
     before, after = pair.before, pair.after
     shifts = grown(before, after, inquiry.thresholds.noise_floor)
-    stack = shifts[0].stack if shifts else ()
-    most = shifts[0].after_bytes - shifts[0].before_bytes if shifts else 0
-    # A request that was refused is in no stack's size.
-    if after.memory and after.memory.refused_stack and (after.memory.requested_bytes or 0) > most:
-        stack, shifts = after.memory.refused_stack, ()
-    if stack:
+    refused = after.memory.refused_stack if after.memory else ()
+    if stack := shifts[0].stack if shifts else refused:
         figures += f", most of all at {place(stack, after.memory)}"
     check = make_check("regression", "found", f"{figures}.", after, before, cause="needs_more")
     is_worse, suspects = partial(_needs_more, inquiry), suspect_files(shifts, after)
@@ -101,6 +97,9 @@ def _is_in_doubt(inquiry: Inquiry, pair: Pair, own: Trial) -> bool:
     """Returns whether only a run of the baseline at the test's own settings can settle it."""
     knobs = inquiry.lab.knobs(inquiry.unwaive)
     cut, more = workload_cut(knobs, pair.after.settings), _excess(inquiry, pair.before, pair.after)
+    # Where nothing fits today, the baseline may have fitted at the settings that the test has.
+    if ran_out(pair.after) and pair.after.settings:
+        return True
     # A cut workload takes a rise down with it.
     if not ran_out(pair.before) and (more or 0) * cut > inquiry.thresholds.noise_floor:
         return True
@@ -109,7 +108,9 @@ def _is_in_doubt(inquiry: Inquiry, pair: Pair, own: Trial) -> bool:
     old, now = pair.before.memory, own.memory
     if cut > 1 or pair.before.outcome != "passed" or not (old and now and now.pool_bytes):
         return True
-    return old.need_bytes + now.pool_bytes + now.others_bytes > now.capacity_bytes
+    over = old.need_bytes + now.pool_bytes + now.others_bytes - now.capacity_bytes
+    # The probe takes a little memory of its own.
+    return over > inquiry.thresholds.noise_floor / 4
 
 
 def _at_own_settings(inquiry: Inquiry, first: Comparison, pair: Pair, own: Trial) -> Comparison:

@@ -15,7 +15,7 @@ from oomedic.diagnosis.growth import against_baseline, as_measured
 from oomedic.diagnosis.holders import holder_of
 from oomedic.diagnosis.lab import BudgetSpent, Inquiry
 from oomedic.diagnosis.leak import find_leak
-from oomedic.diagnosis.need import Projection, least_need, project, workload_cut
+from oomedic.diagnosis.need import Projection, project, workload_cut
 from oomedic.diagnosis.outcomes import outcomes_of, ran_out
 from oomedic.diagnosis.regression import check_regression
 from oomedic.diagnosis.reproduction import reproduce
@@ -94,7 +94,7 @@ def _investigate(inquiry: Inquiry, findings: Findings) -> None:
         failing = seen.residue.failing
         findings.defect = Defect("residue", failing, (), seen.residue.holder, guilty)
         _trace_residue(inquiry, findings, failing)
-    elif findings.are("excluded", "reproduction"):
+    elif findings.are("excluded", "reproduction", "residue"):
         leak = find_leak(own_trials(inquiry), inquiry.thresholds.noise_floor)
         if leak.state == "found":
             findings.notes.append(f"It fits here, but it seems to leak: {leak.detail}")
@@ -174,9 +174,15 @@ def _blame(findings: Findings, defect: Defect) -> None:
 def _check_need(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
     trials = own_trials(inquiry)
     # Where nothing is safe, the trial that came nearest is the one that a baseline may pass.
-    nearest = min(
+    knobs = inquiry.lab.knobs(inquiry.unwaive)
+    nearest = max(
         (trial for trial in trials if trial.outcome == "passed" or ran_out(trial)),
-        key=lambda trial: (ran_out(trial), least_need(trial) or 0, -trial.number),
+        key=lambda t: (
+            not ran_out(t),
+            workload_cut(knobs, t.settings),
+            t.outcome == "oom",
+            t.number,
+        ),
         default=own,
     )
     comparison = check_regression(inquiry, findings.patched or nearest, own)

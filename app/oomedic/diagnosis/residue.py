@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from oomedic.diagnosis.flakiness import comes_and_goes
 from oomedic.diagnosis.holders import holder_of_residue
 from oomedic.diagnosis.lab import BudgetSpent, Inquiry
 from oomedic.diagnosis.outcomes import describe_outcome, make_check, outcomes_of, ran_out
@@ -60,7 +61,13 @@ def check_earlier_tests(inquiry: Inquiry, alone: Trial) -> Residue:
     replay = inquiry.lab.run("replay", inquiry.unwaive, tests=[*earlier, inquiry.job.test])
     count = "the test" if len(earlier) == 1 else f"the {len(earlier)} tests"
     if ran_out(replay):
-        return _found(*_narrow(inquiry, earlier, replay))
+        suspects, failing = _narrow(inquiry, earlier, replay)
+        # With nothing left behind to explain it, one failure may be chance.
+        if sum(left_behind(failing, test) for test in suspects) <= inquiry.thresholds.noise_floor:
+            again = inquiry.lab.run("replay", inquiry.unwaive, tests=failing.tests)
+            if again.outcome == "passed":
+                return Residue(comes_and_goes("after the earlier tests", [failing, again]))
+        return _found(suspects, failing)
     if replay.outcome != "passed":
         detail = f"After {count} that ran before it, it {describe_outcome(replay)}."
         return Residue(make_check("residue", "not_checked", detail, replay, cause="replay_failed"))

@@ -50,7 +50,7 @@ TABLE = (
     Row("fragmentation", "fragmentation", "found", None, _NO_DEFECT, "ready"),
     Row("already_fixed", "fit", "excluded", "safe_at_tip", _NO_GROWTH, "ready"),
     Row("tuning", "fit", "excluded", "safe_setting", _ALL, "ready"),
-    Row("not_reproduced", "reproduction", "excluded", None, ("residue",), None),
+    Row("not_reproduced", "reproduction", "excluded", "passes_here", ("residue",), None),
 )
 # With no row, the first of these that is open says why.
 _EXPLAINING: tuple[CheckName, ...] = ("reproduction", "flakiness", "fit", "residue")

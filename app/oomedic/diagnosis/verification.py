@@ -157,10 +157,9 @@ def _compare(
             path, cheat = plan.cheat
             judgement: Judgement = "tuning_only" if "allocator" in cheat else "inconclusive"
             return judgement, f"The test passes, but the change to {path} {cheat}."
-        # Stacks that account for little of the saving would send the reader the wrong way.
-        shifts = shrunk(base, control, noise_floor)
-        named = sum(shift.before_bytes - shift.after_bytes for shift in shifts)
-        review.shifts = shifts if named >= saved / 10 else ()
+        if _passes_on_a_rerun(inquiry, base, control):
+            return "inconclusive", "The failure comes and goes: the base passed in 1 of 2 runs."
+        review.shifts = shrunk(base, control, noise_floor)
         return "real_fix", _saving(base, saved if saved > noise_floor else 0, review.shifts)
     same = f"the head's code saves no more than the noise floor ({format_size(noise_floor)})"
     if plan.remedy:
@@ -169,6 +168,16 @@ def _compare(
         why = "no code has changed" if plan.is_base else f"it lacks headroom, and {same}"
         return "inconclusive", f"The head passes where the base did not, but {why}."
     return "not_reproduced", f"The test passes on the base too, and {same}."
+
+
+def _passes_on_a_rerun(inquiry: Inquiry, base: Trial, control: Trial) -> bool:
+    """Runs the base again if nothing but its one refused request sets it apart from the head."""
+    if base.outcome != "oom" or base.memory is None or control.memory is None:
+        return False
+    if base.memory.need_bytes - control.memory.need_bytes > inquiry.thresholds.noise_floor:
+        return False
+    again = inquiry.lab.run("base", inquiry.unwaive, commit=base.commit, tests=base.tests)
+    return again.outcome == "passed"
 
 
 def _saving(base: Trial, saved: int, shifts: tuple[Shift, ...]) -> str:

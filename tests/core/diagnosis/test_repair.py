@@ -231,11 +231,7 @@ def test_a_branch_is_compared_with_its_own_start_where_main_has_saved_memory():
         "tip": replace(lean, weights=700, parents=("green", "b3")),
     }
 
-    class FromGreen(Script):
-        def baselines(self):
-            return [replace(super().baselines()[0], commit="green")]
-
-    lab = FromGreen(commits, branches={"b3": ["start", "b1", "b2", "b3"]})
+    lab = Script(commits, branches={"b3": ["start", "b1", "b2", "b3"]})
     assert (lab.repair().verdict, lab.findings.culprit.commit) == ("regression", "b2")
 
 
@@ -243,3 +239,23 @@ def test_of_a_fork_only_the_approved_commit_runs():
     lab = replace(script(), may_run=False)
     assert said(lab.repair(bisect=False)) == ("inconclusive", "draft", "no_baseline")
     assert {trial.commit for trial in lab.trials} == {"tip"}
+
+
+def test_a_leak_that_is_older_than_the_green_commit_gets_its_own_commit():
+    leaky = replace(FITS, leak=400)
+    lab = Script({"start": FITS, "a": FITS, "b": leaky, "green": leaky, "tip": leaky}, "green")
+    assert (lab.repair().rule, lab.findings.culprit.commit) == ("growing", "b")
+
+
+def test_one_failure_after_a_test_that_left_nothing_is_not_residue():
+    ruling = replace(script(FITS), unlucky=(2,)).repair(after=(EARLIER,))
+    assert said(ruling) == ("inconclusive", None, "comes_and_goes")
+
+
+def test_a_baseline_that_fits_only_as_it_is_written_is_no_floor():
+    class NeedsItsBatch(Script):
+        def _memory(self, code, remedy, tests, number):
+            self.unlucky = (number,) if remedy.settings else ()
+            return super()._memory(code, remedy, tests, number)
+
+    assert NeedsItsBatch({"base": FITS, "tip": HUGE}).repair().verdict == "regression"

@@ -89,3 +89,15 @@ def test_bisection_follows_a_merge_into_its_branch(project):
     project.git("merge", "--no-ff", "--message", "Merge the topic", "topic")
     result = project.investigate(LONG, good=project.green)
     assert (result.verdict, result.culprit.commit) == ("regression", culprit)
+
+
+def test_a_regression_is_found_behind_a_rename_in_a_partial_clone_with_no_green_commit(project):
+    culprit = project.change(SAMPLER, "self.recent = []", TABLE)
+    project.git("mv", TESTS, "tests/test_moved.py")
+    project.change("tests/test_moved.py", "def test_long_context", "def test_renamed")
+    project.git("config", "uploadpack.allowFilter", "true")
+    project.git("clone", "--filter=blob:none", f"file://{project.path}", "../partial")
+    project.path = project.path.with_name("partial")
+    result = project.investigate("test_moved.py::test_renamed")
+    assert (result.verdict, result.culprit.commit) == ("regression", culprit)
+    assert (result.trial(result.green_trial).tests, result.fix.kind) == ((LONG,), "revert")

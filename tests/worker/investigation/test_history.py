@@ -171,3 +171,12 @@ def test_a_partial_clone_is_read_from_its_remote_or_says_that_it_cannot_be(repos
     git(tmp_path / "cut_off", "remote", "set-url", "origin", str(tmp_path / "gone"))
     with pytest.raises(InputError, match="partial"):
         repository.baselines(path=tmp_path / "cut_off")
+
+
+def test_the_older_baseline_is_the_change_before(repository):
+    first = repository.commit({FILE: BODY})
+    green = repository.commit()
+    repository.commit({FILE: BODY.replace("4", "40")})
+    for history in (repository.history(), repository.history(good=green)):
+        older = history.older_baseline(history.baselines()[0])
+        assert (older.commit, history.older_baseline(older)) == (first, None)

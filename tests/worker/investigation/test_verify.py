@@ -59,3 +59,13 @@ def test_a_change_of_nothing_is_still_failing(project):
 def test_a_test_that_never_failed_gets_no_credit(project):
     project.append(SAMPLER, "# Tidied.\n")
     assert verify(project, LONG, project.green).judgement == "not_reproduced"
+
+
+def test_a_teardown_after_an_earlier_test_is_a_real_fix_and_a_smaller_one_is_not(project):
+    keeps = 'KEPT.append(LLM("pocket-100m", kv_cache_config=KvCacheConfig(0.7)))'
+    base = project.append(TESTS, f"\n\nKEPT = []\n\n\ndef test_keeps():\n    {keeps}\n")
+    job = {"kind": "verify", "base": base, "after": ("test_generation.py::test_keeps",)}
+    project.change(TESTS, "KvCacheConfig(0.7)", "KvCacheConfig(0.05)")
+    assert project.investigate(LONG, **job).judgement != "real_fix"
+    project.change(TESTS, "KvCacheConfig(0.05)))", "KvCacheConfig(0.7)))\n    KEPT.clear()")
+    assert project.investigate(LONG, **job).judgement == "real_fix"

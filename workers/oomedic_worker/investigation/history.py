@@ -76,6 +76,16 @@ class GitHistory:
             raise InputError("the clone is shallow; run git fetch --unshallow")
         return [replace(each, may_run=self._may_run(each.commit)) for each in found]
 
+    def older_baseline(self, baseline: Baseline) -> Baseline | None:
+        for version in self._versions(self._job.test):
+            commit = version.commit
+            older = commit != baseline.commit and is_ancestor(
+                self._repository, commit, baseline.commit
+            )
+            if version.changed and older:
+                return Baseline(commit, "earlier_change", self._may_run(commit))
+        return None
+
     def _may_run(self, commit: str) -> bool:
         good = self._job.good
         return self._job.bisect or bool(good and is_ancestor(self._repository, commit, good))
