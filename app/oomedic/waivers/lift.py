@@ -1,6 +1,7 @@
 """Which of a test's waivers go, and which stay."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from oomedic.config import Config
 from oomedic.records.nodeid import NodeId
@@ -34,14 +35,11 @@ def lift_waivers(
 ) -> Lifted:
     """Removes the test's own waivers, where it was shown to run. `Scope` explains the keywords."""
     scope = Scope(platforms, bugs, held, unverified)
-    judged = [
-        (each, _why_kept(each, extent, scope)) for each, extent in _listed(tree, config, test)
-    ]
+    listed = _listed(tree, config, test)
+    judged = [(waiver, _why_kept(waiver, extent, scope)) for waiver, extent in listed]
     removed = [waiver for waiver, kept in judged if not kept]
     _remove_lines(tree, removed)
-    in_source = lift_skips(
-        tree, config, test, Scope(platforms, _linked(bugs, removed), held, unverified)
-    )
+    in_source = lift_skips(tree, config, test, replace(scope, bugs=_linked(bugs, removed)))
     return Lifted(
         removed=(*removed, *in_source.removed),
         kept=(*(kept for _, kept in judged if kept), *in_source.kept),

@@ -250,6 +250,24 @@ def test_removes_the_mark_of_one_parameter(tmp_path, entry):
 
 
 @pytest.mark.parametrize(
+    ("table", "freed"),
+    [
+        ('{"a": Case(«marks=[mark.skip("OOM")]»), "b": Case(marks=[mark.skip("OOM")])}', ()),
+        ('{"a": Case(marks=BIG), "b": Case(marks=BIG)}', ("test_m.py::test_a[b]",)),
+    ],
+)
+def test_removes_a_mark_from_the_table_that_the_parameters_are_made_of(tmp_path, table, freed):
+    big = '«mark.skip("OOM")»' if freed else ""
+    source = f"""
+        BIG = [{big}]
+        CASES = {table}
+        @mark.parametrize("n", [pytest.param(k, marks=v.marks) for k, v in CASES.items()])
+        def test_a(n): ...
+        """
+    assert lifted_from(tmp_path, source, "test_a[a]").also_unwaived == freed
+
+
+@pytest.mark.parametrize(
     ("source", "test", "extent"),
     [
         ('@mark.skip("OOM")\nclass TestM:\n  def test_a(self): ...\n', "TestM::test_a", "class"),
@@ -280,6 +298,19 @@ def test_a_wider_mark_stays_but_for_a_trial(tmp_path, source, test, extent):
     lift(tree, f"test_m.py::{test}", config=Config(), wider=True)
     assert b"mark.skip" not in tree.read("test_m.py")
     compile(tree.read("test_m.py"), "test_m.py", "exec")
+
+
+def test_marks_that_are_computed_stay_but_for_a_trial(tmp_path):
+    source = """
+        MARKS = [mark.slow]
+        MARKS.append(mark.skipif(is_ci(), reason="OOM"))
+        @mark.parametrize("n", [pytest.param(1, marks=MARKS)])
+        def test_a(n): ...
+        """
+    assert "computed" in lifted_from(tmp_path, source, "test_a[1]").kept[0].why
+    tree = tree_of(tmp_path, {})
+    lift(tree, "test_m.py::test_a[1]", config=Config(), wider=True)
+    assert b"[pytest.param(1)]" in tree.read("test_m.py")
 
 
 def test_the_bug_of_the_listed_waiver_counts(tmp_path):

@@ -62,7 +62,7 @@ def _without(source: Source, node: ast.AST) -> bytes:
         for parent in ast.walk(source.module)
         for child in ast.iter_child_nodes(parent)
     }
-    while _is_all_of(node, parents[node]):
+    while _is_all_of(node, parents[node], parents.get(parents[node])):
         node = parents[node]
     parent = parents[node]
     if isinstance(node, ast.stmt):
@@ -80,10 +80,12 @@ def _without(source: Source, node: ast.AST) -> bytes:
     return _spliced(source, _item(source, node, sorted(items, key=source.span)))
 
 
-def _is_all_of(node: ast.AST, parent: ast.AST) -> bool:
+def _is_all_of(node: ast.AST, parent: ast.AST, above: ast.AST | None) -> bool:
     """Whether the parent has no purpose without the node."""
     match parent:
-        case ast.List(elts=[_]) | ast.Tuple(elts=[_]) | ast.keyword() | ast.Assign():
+        case ast.List(elts=[_]) | ast.Tuple(elts=[_]):
+            return isinstance(above, ast.keyword)
+        case ast.keyword() | ast.Assign():
             return True
         case ast.Import(names=[_]) | ast.ImportFrom(names=[_]):
             return True

@@ -4,9 +4,10 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from oomedic.knobs._source import Site, dotted, last_name
-from oomedic.knobs._trace.cases import Parameters
+from oomedic.knobs._trace.cases import Axis, Case, Parameters, Row
 from oomedic.knobs._trace.containers import elements
 from oomedic.knobs._trace.expressions import evaluate
 from oomedic.knobs._trace.fixtures import Item
@@ -36,15 +37,16 @@ def decorators_of(item: Item) -> Iterator[Skip]:
 def parameter_marks_of(item: Item, parameters: Parameters) -> Iterator[Skip]:
     asked = item.test.parameters
     for index, axis in enumerate(parameters.axes):
+        # One mark may be on several rows, through a constant or a comprehension.
+        marked: dict[Skip, list[int]] = {}
         for row in axis.rows:
-            marks = row.written.items.get("marks") if isinstance(row.written, Instance) else None
+            for skip in _of_row(row, axis, item.test.base):
+                marked.setdefault(skip, []).append(id(row))
+        for skip, rows in marked.items():
+            stops = partial(_has_row, index, rows)
             # Where only a run can tell which entry the id means, no entry is touched.
-            if marks is None or (
-                asked is not None and any(c[index] is not row for c in parameters.matching(asked))
-            ):
-                continue
-            for skip in _of_param(row.written.trail[0], marks, item.test.base):
-                yield replace(skip, tests=ids_of(item, parameters, lambda case: case[index] is row))  # noqa: B023
+            if asked is None or all(map(stops, parameters.matching(asked))):
+                yield replace(skip, tests=ids_of(item, parameters, stops))
 
 
 def reason_of(value: Value | None) -> str:
@@ -59,17 +61,33 @@ def _of_scope(frame: Frame, owner: str, extent: str) -> Iterator[Skip]:
                 yield from _written(node, frame, owner, extent)
 
 
-def _of_param(site: Site, marks: Value, owner: str) -> Iterator[Skip]:
-    keywords = getattr(site.node, "keywords", ())
+def _has_row(index: int, rows: list[int], case: Case) -> bool:
+    return id(case[index]) in rows
+
+
+def _of_row(row: Row, axis: Axis, owner: str) -> Iterator[Skip]:
+    """Each mark where it can be cut: in the list that holds it, or as the keyword's value."""
+    marks = row.written.items.get("marks") if isinstance(row.written, Instance) else None
+    param = row.written.trail[0] if marks else None
+    keywords = getattr(param and param.node, "keywords", ())
     written = next((each.value for each in keywords if each.arg == "marks"), None)
-    if written is None:
+    if not (marks and param and written):
         return
-    values = elements(marks) or [marks]
-    nodes = getattr(written, "elts", [written])
-    one_each = len(nodes) == len(values)
-    for index, value in enumerate(values):
-        place = Site(site.source, nodes[index] if one_each else written)
-        yield from _marker(place, value, owner, "" if one_each else "a shared list of marks")
+    values, places = elements(marks), []
+    if values is None:
+        repeated = sum(other.written.trail[:1] == (param,) for other in axis.rows) > 1
+        places = (
+            [] if repeated and not isinstance(written, ast.Call) else [Site(param.source, written)]
+        )
+    elif marks.trail:
+        places = [Site(marks.trail[0].source, n) for n in getattr(marks.trail[0].node, "elts", ())]
+    if len(places) == len(values := values or [marks]):
+        for place, value in zip(places, values, strict=True):
+            yield from _marker(place, value, owner, "")
+        return
+    for value in values:
+        found = _marker(Site(param.source, written), value, owner, "a computed list of marks")
+        yield from (replace(skip, condition="") for skip in found)
 
 
 def _written(node: ast.expr, frame: Frame, owner: str, extent: str) -> Iterator[Skip]:
