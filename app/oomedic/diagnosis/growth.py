@@ -31,7 +31,9 @@ def as_measured(leak: Leak) -> Growth:
     return Growth(check)
 
 
-def against_baseline(inquiry: Inquiry, leak: Leak, projection: Projection | None) -> Growth:
+def against_baseline(
+    inquiry: Inquiry, leak: Leak, failing: Trial, projection: Projection | None
+) -> Growth:
     """Judges growth that was found. `projection` is of the trial that shows it, if that passed."""
     trial = next(trial for trial in inquiry.lab.trials if trial.number == leak.trial)
     pair, measured = run_baseline(inquiry, trial), as_measured(leak)
@@ -43,7 +45,7 @@ def against_baseline(inquiry: Inquiry, leak: Leak, projection: Projection | None
     if worse is None:
         return measured
     same = f"{leak.detail} It grows as much at {pair.where}"
-    if not worse and _runs_out_without(leak, trial, projection):
+    if not worse and _runs_out_without(leak, failing, projection):
         detail = f"{same}, and the test would run out of memory without it too."
         check = make_check("leak", "excluded", detail, trial, pair.before, cause="small_and_old")
         return Growth(check, pair)
@@ -62,10 +64,11 @@ def against_baseline(inquiry: Inquiry, leak: Leak, projection: Projection | None
     return Growth(measured.check, pair, worsening)
 
 
-def _runs_out_without(leak: Leak, trial: Trial, projection: Projection | None) -> bool:
-    if projection:
-        return projection.shortfall(without=leak.grown_bytes) > 0
-    return -(Reading.of(trial).headroom or 0) > leak.grown_bytes
+def _runs_out_without(leak: Leak, failing: Trial, projection: Projection | None) -> bool:
+    if projection and projection.shortfall(without=leak.grown_bytes) > 0:
+        return True
+    lacked = -(Reading.of(failing).headroom or 0)
+    return lacked > leak.grown_bytes * (projection.cut if projection else 1)
 
 
 def _grows_more(noise_floor: int, at_tip: int, before: Trial, after: Trial) -> bool | None:

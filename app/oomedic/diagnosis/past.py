@@ -28,15 +28,15 @@ class Past:
             raise InputError("the test is not there")
         tests = (*filter(None, earlier), last)
         remedy = self.trial.remedy or self.inquiry.unwaive
-        if self.same_settings:
-            remedy = with_values(remedy, lab.knobs(remedy), self.own_knobs(commit))
-        same = (t for t in lab.trials if (t.commit, t.tests) == (commit, tests))
-        trial = None if again else next((t for t in same if remedy.changes_like(t.remedy)), None)
+        same = [] if again else [t for t in lab.trials if (t.commit, t.tests) == (commit, tests)]
         try:
+            if self.same_settings:
+                remedy = with_values(remedy, lab.knobs(remedy), self.own_knobs(commit))
+            trial = next((each for each in same if remedy.changes_like(each.remedy)), None)
             trial = trial or lab.run(purpose, remedy, commit=commit, tests=tests, subject=subject)
         except InputError:
-            # The error may quote the set-up command's output, and sentences are published.
-            raise InputError("it cannot be built, or not be given the same settings") from None
+            # The error may quote git or the set-up command, and sentences are published.
+            raise InputError("it cannot be checked out, built or given these settings") from None
         if foreign_code(trial):
             raise InputError(f"trial {trial.number} ran another copy of the code")
         return trial

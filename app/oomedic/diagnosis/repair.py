@@ -157,7 +157,8 @@ def _check_growth(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
     findings.shifts, stacks = leak.shifts, tuple(shift.stack for shift in leak.shifts)
     _blame(findings, Defect("leak", own, stacks, holder_of(stacks, trials)))
     shown_by = next(trial for trial in trials if trial.number == leak.trial)
-    growth = against_baseline(inquiry, leak, _projection(inquiry, own, shown_by))
+    projection = _projection(inquiry, own, shown_by)
+    growth = against_baseline(inquiry, leak, findings.failing or own, projection)
     findings.add(growth.check)
     findings.pair, findings.worsening = growth.pair, growth.worsening
     if growth.check.state == "excluded":

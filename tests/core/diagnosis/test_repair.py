@@ -211,6 +211,7 @@ def test_already_fixed_must_fail_twice_at_the_failing_commit():
 def test_already_fixed_must_not_grow():
     ruling = script(per_sample=6, leak=50).repair(failed="base")
     assert (ruling.verdict, ruling.pull_request) == ("leak", "draft")
+    assert script(Code(leak=30), per_sample=6).repair(failed="base").verdict == "already_fixed"
 
 
 @pytest.mark.parametrize("most", [1, 2, 3])

@@ -28,6 +28,8 @@ _MOST_COMMITS_READ = 64
 _MOST_FILES_READ = 20
 # How alike a function that went and one that came must be for one to be the other, edited.
 _ALIKE = 0.8
+# git's own words can hold a remote's address, and a verdict's sentences are published.
+_NO_HISTORY = "git cannot read the history; the clone may be partial"
 
 
 @dataclass(frozen=True)
@@ -219,7 +221,10 @@ class GitHistory:
     def _waivers(self, commit: str) -> list[Waiver]:
         """Returns what kept the test from running at a commit, on the job's platform."""
         test = NodeId.parse(self.test_at(commit, self._job.test) or self._job.test)
-        lifted = apply_remedy(self._unwaive, self._tree(commit), self._config, test).waivers
+        try:
+            lifted = apply_remedy(self._unwaive, self._tree(commit), self._config, test).waivers
+        except InputError:
+            raise InputError(_NO_HISTORY) from None
         return [*lifted.removed, *(kept.waiver for kept in lifted.kept if kept.still_applies)]
 
     def _failure(self) -> str:
@@ -248,8 +253,7 @@ class GitHistory:
         try:
             return git_bytes(self._repository, *arguments)
         except GitError:
-            # git's own words can hold a remote's address, and this sentence is published.
-            raise InputError("git cannot read the history; the clone may be partial") from None
+            raise InputError(_NO_HISTORY) from None
 
 
 def _is_same(old: str | None, new: str | None) -> bool:
