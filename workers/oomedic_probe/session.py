@@ -47,19 +47,22 @@ def _finish_and_exit(status: int) -> NoReturn:
         _exit(status)
 
 
-def _before_signal(number: int) -> None:
+def _before_signal(number: int, *, to_self: bool) -> None:
     """Tests kill their servers, which then have no chance to write what they did last."""
     if _current and number in _FATAL_SIGNALS:
-        _current.mark(thorough=True)
+        if to_self:
+            _current.mark(thorough=True)
+        else:
+            _current.ask_others()
 
 
 def _mark_and_kill(pid: int, number: int, /) -> None:
-    _before_signal(number)
+    _before_signal(number, to_self=pid in (os.getpid(), 0, -os.getpgrp()))
     _kill(pid, number)
 
 
 def _mark_and_killpg(group: int, number: int, /) -> None:
-    _before_signal(number)
+    _before_signal(number, to_self=group in (0, os.getpgrp()))
     _killpg(group, number)
 
 
@@ -112,9 +115,12 @@ class Session:
         """
         used = self._mark_here(thorough)
         if thorough:
-            with self.journal.attempt("ask the other processes"):
-                ask_others(self.scratch, self._presence)
+            self.ask_others()
         return used
+
+    def ask_others(self) -> None:
+        with self.journal.attempt("ask the other processes"):
+            ask_others(self.scratch, self._presence)
 
     def _mark_here(self, thorough: bool) -> int | None:
         # With a timeout, because a signal's handler can get here while its own thread holds it.

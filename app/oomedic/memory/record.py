@@ -162,7 +162,3 @@ class MemoryRecord(Model):
         # A heap's slack differs by about a third from run to run.
         required_bytes += self.slack_bytes // 3
         return self.engine.sizes_itself or self.headroom_bytes >= required_bytes
-
-    @property
-    def demand_bytes(self) -> int:
-        return self.need_bytes

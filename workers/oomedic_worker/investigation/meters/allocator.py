@@ -63,9 +63,9 @@ class Allocator:
             if time < end:
                 yield Level(time, reserved, firm)
 
-    def unrecorded_bytes(self, until: float) -> int:
-        """Returns what was allocated after the last piece of history, up to that time."""
-        start = self.history.gaps[-1][0] + _KILL_SECONDS * self.history.ends_when_asked
+    def unrecorded_bytes(self, start: float, until: float) -> int:
+        """Returns what was allocated between these times, and after the last piece of history."""
+        start = max(start, self.history.gaps[-1][0] + _KILL_SECONDS * self.history.ends_when_asked)
         return sum(
             abs(reading["handed_out"] - earlier["handed_out"])
             for earlier, reading in self._readings

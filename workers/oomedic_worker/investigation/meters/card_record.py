@@ -174,7 +174,7 @@ class CardRecord:
             return "the test used none of the runner's GPUs"
         if not recorded:
             return "no history of PyTorch's allocator was recorded"
-        if any(each.unrecorded_bytes(self._run.active[1]) > least for each in self._allocators):
+        if any(each.unrecorded_bytes(*self._run.active) > least for each in self._allocators):
             return "a process was killed before its last allocations were recorded"
         if self._has_blind_gaps:
             return "the allocator could be read only at the end, when its history was cut short"

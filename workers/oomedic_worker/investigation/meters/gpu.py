@@ -114,7 +114,8 @@ class _GpuWatch:
         # Last, so that the snapshot which stays is this card's.
         reading = fullest.reading()
         missed = self._missed(run)
-        reasons = [record.incomplete for record in (reading.record, *others)]
+        # A card without sites may have no more than a stray context.
+        reasons = [reading.record.incomplete, *(each.incomplete for each in others if each.sites)]
         if any((each.used_bytes or 0) > 2 * idle_bytes(fullest.watch.card) for each in missed):
             reasons.append("the probe did not reach a process that used the GPU")
         update = {
