@@ -57,8 +57,9 @@ class Script:
     unlucky: tuple = ()
     # How tests other than the job's end; None if they are deselected.
     endings: dict = field(default_factory=dict)
+    waived: tuple = ()
     readers: tuple = ()
-    # The cases of the job's test that skip themselves once the batch is cut.
+    # The cases of the job's test that skip themselves where they do not run out.
     shy: tuple = ()
     marker: bool = True
     may_run: bool = True
@@ -90,7 +91,7 @@ class Script:
         outcome = "oom" if memory.requested_bytes else "passed"
         outcome = "skipped" if remedy.too_small_bytes else outcome
         others = [(test, self.endings.get(test, "passed")) for test in tests[:-1]]
-        shy = [(f"{TEST}[{name}]", "skipped" if remedy.settings else "oom") for name in self.shy]
+        shy = [(f"{TEST}[{name}]", "oom" if outcome == "oom" else "skipped") for name in self.shy]
         figures = {"requested_bytes": memory.requested_bytes, "free_bytes": memory.free_bytes}
         finding = Finding(kind="device", line=1, rule="", message="", **figures)
         self.trials.append(
@@ -181,6 +182,9 @@ class Script:
 
     def test_at(self, commit, test):
         return test
+
+    def is_waived(self, test):
+        return test in self.waived
 
     def same_code(self, older, newer):
         return older == newer

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from oomedic.diagnosis.lab import Inquiry
 from oomedic.diagnosis.outcomes import VERBS, describe_outcome, lost_cases, make_check, outcomes_of
+from oomedic.diagnosis.residue import why_not_replayed
 from oomedic.diagnosis.shared import is_among
 from oomedic.records.remedy import Remedy
 from oomedic.records.result import Check
@@ -18,27 +19,27 @@ def reached_tests(inquiry: Inquiry, remedy: Remedy) -> list[str]:
 
 
 def check_breakage(
-    inquiry: Inquiry, remedy: Remedy, own: Trial, patched: Trial, earlier: Sequence[str]
+    inquiry: Inquiry, remedy: Remedy, failing: Trial, patched: Trial, earlier: Sequence[str]
 ) -> Check:
-    """`own` ran the test as written, and `patched` passed alone with the remedy."""
+    """`failing` ran out of memory, and `patched` passed alone with the remedy."""
     test, lab = inquiry.job.test, inquiry.lab
-    if lost := lost_cases(test, own, patched):
-        detail = f"{lost[0]} ran without the patch, and does not run with it."
-        return make_check("breakage", "found", detail, own, patched, cause="case_skipped")
+    if lost := lost_cases(test, failing, patched):
+        detail = f"{lost[0]} ran in the failing trial, and does not run with the patch."
+        return make_check("breakage", "found", detail, failing, patched, cause="case_skipped")
     readers = reached_tests(inquiry, remedy)
     if not readers and not earlier:
         detail = "No earlier test of the failed job is known, so the patch ran with the test alone."
         return make_check("breakage", "excluded", detail, patched, cause="alone")
     # The readers go first, so that the test still follows the ones that it followed in CI.
     others = [*(reader for reader in readers if reader not in earlier), *earlier]
-    failing = tuple(each for each in inquiry.job.also_failing if is_among(each, readers))
-    session = lab.run("confirm", remedy.model_copy(update={"also": failing}), tests=[*others, test])
+    also = tuple(each for each in inquiry.job.also_failing if is_among(each, readers))
+    session = lab.run("confirm", remedy.model_copy(update={"also": also}), tests=[*others, test])
     for reader in readers:
         if fault := _reader_fault(session, reader):
             return fault
     if session.outcome != "passed" and others != list(earlier):
         session = lab.run("confirm", remedy, tests=[*earlier, test])
-    return _after_earlier_tests(session, earlier, readers)
+    return _after_earlier_tests(inquiry, session, earlier, readers)
 
 
 def _reader_fault(session: Trial, reader: str) -> Check | None:
@@ -53,14 +54,15 @@ def _reader_fault(session: Trial, reader: str) -> Check | None:
     return None
 
 
-def _after_earlier_tests(session: Trial, earlier: Sequence[str], readers: Sequence[str]) -> Check:
+def _after_earlier_tests(
+    inquiry: Inquiry, session: Trial, earlier: Sequence[str], readers: Sequence[str]
+) -> Check:
     after = f" after the job's {_counted(earlier, 'earlier test')}" if earlier else ""
     if session.outcome != "passed":
         detail = f"With the patch the test passed alone, and then {describe_outcome(session)}"
         return make_check("breakage", "found", f"{detail}{after}.", session, cause="fails_as_in_ci")
-    if absent := [test for test in earlier if not outcomes_of(session, test)]:
-        detail = f"{absent[0]} ran before it in CI, and the test command did not run it here."
-        return make_check("breakage", "not_checked", detail, session, cause="not_replayed")
+    if why := why_not_replayed(inquiry, session, earlier):
+        return make_check("breakage", "not_checked", why, session, cause="not_replayed")
     detail = f"With the patch the test passes{after or ' (no earlier test of the job is known)'}"
     if readers:
         detail += f", as well as the {_counted(readers, 'other test')} that the patch reaches"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from oomedic.diagnosis.flakiness import comes_and_goes
 from oomedic.diagnosis.fragmentation import check_stranded
 from oomedic.diagnosis.lab import BudgetSpent, Inquiry
+from oomedic.diagnosis.leak import find_leak
 from oomedic.diagnosis.need import least_need
 from oomedic.diagnosis.outcomes import describe_outcome, make_check, ran_out, refused_frame
 from oomedic.diagnosis.tuning import OWN_PURPOSES, ComesAndGoes, Tuning, confirm
@@ -55,6 +56,10 @@ def _try_allocator(inquiry: Inquiry, own: Trial, more_passes: int) -> Fit:
     stranded = check_stranded(own)
     if stranded.state != "found":
         return Fit((stranded,))
+    leak = find_leak([own], inquiry.thresholds.noise_floor)
+    if leak.state == "found" and own.memory and leak.grown_bytes > (own.memory.stranded_bytes or 0):
+        detail = f"{stranded.detail} But growth took more, so the allocator was not tried."
+        return Fit((make_check("fragmentation", "not_checked", detail, own),))
     figures, in_pytest = (
         stranded.detail.removesuffix("."),
         bool(own.memory and own.memory.in_pytest),

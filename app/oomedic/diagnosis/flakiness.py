@@ -35,6 +35,11 @@ def check_explained(
             f"{format_size(projection.capacity)}."
         )
         return make_check("flakiness", "excluded", detail, failing, passing)
+    return check_steady(inquiry)
+
+
+def check_steady(inquiry: Inquiry) -> Check:
+    """Runs the test at its own settings until it passes, or has failed three more times."""
     runs = [trial for trial in inquiry.lab.trials if trial.purpose == "reproduce"]
     for _ in range(_MORE_FAILURES):
         if not all(map(ran_out, runs)):

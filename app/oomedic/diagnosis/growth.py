@@ -1,5 +1,6 @@
 """The check for growth: a leak, unless the baseline has it too and it is not what ran out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,7 +33,7 @@ def as_measured(leak: Leak) -> Growth:
 
 
 def against_baseline(
-    inquiry: Inquiry, leak: Leak, failing: Trial, projection: Projection | None
+    inquiry: Inquiry, leak: Leak, failures: Sequence[Trial], projection: Projection | None
 ) -> Growth:
     """Judges growth that was found. `projection` is of the trial that shows it, if that passed."""
     trial = next(trial for trial in inquiry.lab.trials if trial.number == leak.trial)
@@ -45,7 +46,7 @@ def against_baseline(
     if worse is None:
         return measured
     same = f"{leak.detail} It grows as much at {pair.where}"
-    if not worse and _runs_out_without(leak, failing, projection):
+    if not worse and _runs_out_without(leak, failures, projection):
         detail = f"{same}, and the test would run out of memory without it too."
         check = make_check("leak", "excluded", detail, trial, pair.before, cause="small_and_old")
         return Growth(check, pair)
@@ -64,10 +65,10 @@ def against_baseline(
     return Growth(measured.check, pair, worsening)
 
 
-def _runs_out_without(leak: Leak, failing: Trial, projection: Projection | None) -> bool:
+def _runs_out_without(leak: Leak, failures: Sequence[Trial], projection: Projection | None) -> bool:
     if projection and projection.shortfall(without=leak.grown_bytes) > 0:
         return True
-    lacked = -(Reading.of(failing).headroom or 0)
+    lacked = min(-(Reading.of(trial).headroom or 0) for trial in failures)
     return lacked > leak.grown_bytes * (projection.cut if projection else 1)
 
 
@@ -79,5 +80,12 @@ def _grows_more(noise_floor: int, at_tip: int, before: Trial, after: Trial) -> b
         return None
     if new.state == "not_checked":
         return True if ran_out(after) and before.outcome == "passed" else None
+    # Where one leak fills the device in both, its size only says how much room it had.
+    if ran_out(before) and old.shifts and _functions(old) == _functions(new):
+        return False
     # Two runs of the same code differ a little, the more so the more they grow.
     return new.grown_bytes - old.grown_bytes > max(noise_floor / 2, at_tip / 10)
+
+
+def _functions(leak: Leak) -> list[tuple[str, str]]:
+    return [(frame.path, frame.function) for shift in leak.shifts[:1] for frame in shift.stack]

@@ -80,6 +80,9 @@ class History(Protocol):
     def test_at(self, commit: str, test: str) -> str | None:
         """Returns the id that a test of the job's commit had then, or None if it was not there."""
 
+    def is_waived(self, test: str) -> bool:
+        """Returns whether a waiver of the job's commit keeps a test from running here."""
+
     def same_code(self, older: str, newer: str) -> bool:
         """Returns whether two commits differ in nothing but waivers, prose and comments."""
 

@@ -69,10 +69,13 @@ def project(failing: MemoryRecord, passing: MemoryRecord, cut: float, has_pool: 
         shifts.sort(key=lambda shift: shift.before_bytes - shift.after_bytes)
         shrunk = shifts.pop()
         pool = max(shrunk.before_bytes - shrunk.after_bytes, 0)
+    # A run that was refused early never reached the rest, and that may as well be weights.
+    got_as_far = failing.need_bytes + (0 if has_pool else failing.pool_bytes) >= held
     moving = sum(
         shift.after_bytes
         for shift in shifts
         if not isclose(shift.before_bytes, shift.after_bytes, rel_tol=0.02)
+        and (shift.before_bytes or got_as_far or shift.stack == failing.refused_stack)
     )
     moving = min(moving, held)
     fixed = held - moving + pool + failing.others_bytes

@@ -7,7 +7,7 @@ from oomedic.diagnosis.baseline import Pair, run_baseline
 from oomedic.diagnosis.bisection import Worsening
 from oomedic.diagnosis.comparison import excess, grown, parameter_to_compare, suspect_files
 from oomedic.diagnosis.lab import Inquiry
-from oomedic.diagnosis.need import least_need, workload_cut
+from oomedic.diagnosis.need import least_need
 from oomedic.diagnosis.outcomes import describe_outcome, make_check, ran_out
 from oomedic.diagnosis.past import Past, with_values
 from oomedic.errors import InputError
@@ -29,6 +29,8 @@ class Comparison:
     stack: tuple[Frame, ...] = ()
     # What to bisect, if a regression was found.
     worsening: Worsening | None = None
+    # Whether only a refused request sets the two apart, so that it may have been chance.
+    rests_on_one_request: bool = False
 
 
 def check_regression(inquiry: Inquiry, subject: Trial, own: Trial) -> Comparison:
@@ -90,23 +92,23 @@ def _found(inquiry: Inquiry, pair: Pair, figures: str) -> Comparison:
     check = make_check("regression", "found", f"{figures}.", after, before, cause="needs_more")
     is_worse, suspects = partial(_needs_more, inquiry), suspect_files(shifts, after)
     worsening = Worsening(pair.baseline.commit, before, after, is_worse, suspects)
-    return Comparison(check, pair, shifts, stack, worsening)
+    held_more = _use(after) - _use(before) > inquiry.thresholds.noise_floor
+    return Comparison(check, pair, shifts, stack, worsening, ran_out(after) and not held_more)
 
 
 def _is_in_doubt(inquiry: Inquiry, pair: Pair, own: Trial) -> bool:
     """Returns whether only a run of the baseline at the test's own settings can settle it."""
-    knobs = inquiry.lab.knobs(inquiry.unwaive)
-    cut, more = workload_cut(knobs, pair.after.settings), _excess(inquiry, pair.before, pair.after)
-    # Where nothing fits today, the baseline may have fitted at the settings that the test has.
-    if ran_out(pair.after) and pair.after.settings:
-        return True
-    # A cut workload takes a rise down with it.
-    if not ran_out(pair.before) and (more or 0) * cut > inquiry.thresholds.noise_floor:
+    # A smaller batch or a switch can turn off the very thing that grew. A fraction cannot.
+    sizing_the_pool = {
+        k.name for k in inquiry.lab.knobs(inquiry.unwaive).knobs if k.role == "fraction"
+    }
+    settings = pair.after.settings
+    if settings.keys() - sizing_the_pool or (settings and ran_out(pair.after)):
         return True
     if not _passed_in_ci_as_written(inquiry, pair):
         return False
     old, now = pair.before.memory, own.memory
-    if cut > 1 or pair.before.outcome != "passed" or not (old and now and now.pool_bytes):
+    if pair.before.outcome != "passed" or not (old and now and now.pool_bytes):
         return True
     over = old.need_bytes + now.pool_bytes + now.others_bytes - now.capacity_bytes
     # The probe takes a little memory of its own.

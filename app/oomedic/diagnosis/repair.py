@@ -10,7 +10,7 @@ from oomedic.diagnosis.baseline import Pair, run_baseline
 from oomedic.diagnosis.bisection import Guilt, Worsening
 from oomedic.diagnosis.breakage import check_breakage, reached_tests
 from oomedic.diagnosis.fit import Fit, find_fit, own_trials, try_floor
-from oomedic.diagnosis.flakiness import check_explained
+from oomedic.diagnosis.flakiness import check_explained, check_steady
 from oomedic.diagnosis.growth import against_baseline, as_measured
 from oomedic.diagnosis.holders import holder_of
 from oomedic.diagnosis.lab import BudgetSpent, Inquiry
@@ -102,7 +102,7 @@ def _investigate(inquiry: Inquiry, findings: Findings) -> None:
             findings.add(as_measured(leak).check)
     # Of a fork only the head was approved, and its pull request is not ours to mend.
     if findings.defect and inquiry.config.search.fixes and inquiry.job.bisect:
-        findings.prover = Prover(inquiry, findings.defect, _harmless_growth(inquiry, findings))
+        findings.prover = Prover(inquiry, findings.defect, findings.worsening)
     try:
         _name_and_mend(inquiry, findings)
     except InputError as error:
@@ -130,7 +130,8 @@ def _repair(inquiry: Inquiry, findings: Findings, own: Trial, earlier: list[str]
     remedy = with_held_skips(inquiry, fit.remedy)
     # A mitigation is not worth a replay of the job, but it must not break other tests unseen.
     if sound or fit.patched is own or reached_tests(inquiry, remedy):
-        findings.add(check_breakage(inquiry, remedy, own, fit.patched, earlier))
+        failing = findings.failing or own
+        findings.add(check_breakage(inquiry, remedy, failing, fit.patched, earlier))
 
 
 def with_held_skips(inquiry: Inquiry, remedy: Remedy) -> Remedy:
@@ -158,7 +159,9 @@ def _check_growth(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
     _blame(findings, Defect("leak", own, stacks, holder_of(stacks, trials)))
     shown_by = next(trial for trial in trials if trial.number == leak.trial)
     projection = _projection(inquiry, own, shown_by)
-    growth = against_baseline(inquiry, leak, findings.failing or own, projection)
+    # Where nothing fits, growth is harmless only if no setting would have fitted without it.
+    failures = [findings.failing or own] if patched else trials
+    growth = against_baseline(inquiry, leak, failures, projection)
     findings.add(growth.check)
     findings.pair, findings.worsening = growth.pair, growth.worsening
     if growth.check.state == "excluded":
@@ -187,6 +190,10 @@ def _check_need(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
         default=own,
     )
     comparison = check_regression(inquiry, findings.patched or nearest, own)
+    if comparison.rests_on_one_request and (findings.patched or len(trials) == 1):
+        findings.add(check_steady(inquiry))
+        if not findings.are("excluded", "flakiness"):
+            return
     findings.add(comparison.check)
     findings.pair = comparison.pair
     if comparison.worsening and findings.checks["leak"].cause != "growing":
@@ -215,15 +222,6 @@ def _all_passed(trial: Trial) -> bool:
     """An earlier test that was skipped or failed had no chance to leave anything behind."""
     *earlier, _ = trial.tests
     return trial.outcome == "passed" and all("passed" in outcomes_of(trial, t) for t in earlier)
-
-
-def _harmless_growth(inquiry: Inquiry, findings: Findings) -> int:
-    """Returns what a sound baseline grew by, at the test's own workload. A fix may leave that."""
-    if findings.worsening is None:
-        return 0
-    before, after = findings.worsening.before, findings.worsening.after
-    cut = workload_cut(inquiry.lab.knobs(inquiry.unwaive), after.settings)
-    return round(find_leak([before], inquiry.thresholds.noise_floor).grown_bytes * cut)
 
 
 def _name_and_mend(inquiry: Inquiry, findings: Findings) -> None:

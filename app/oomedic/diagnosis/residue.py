@@ -1,5 +1,6 @@
 """The residue check: memory that other processes, or earlier tests, left on the device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from oomedic.diagnosis.flakiness import comes_and_goes
@@ -71,11 +72,19 @@ def check_earlier_tests(inquiry: Inquiry, alone: Trial) -> Residue:
     if replay.outcome != "passed":
         detail = f"After {count} that ran before it, it {describe_outcome(replay)}."
         return Residue(make_check("residue", "not_checked", detail, replay, cause="replay_failed"))
-    if absent := [test for test in earlier if not outcomes_of(replay, test)]:
-        detail = f"{absent[0]} ran before it in CI, and the test command did not run it here."
-        return Residue(make_check("residue", "not_checked", detail, replay, cause="not_replayed"))
+    if why := why_not_replayed(inquiry, replay, earlier):
+        return Residue(make_check("residue", "not_checked", why, replay, cause="not_replayed"))
     detail = f"It also passes after {count} that ran before it."
     return Residue(make_check("residue", "excluded", detail, replay), passed=replay)
+
+
+def why_not_replayed(inquiry: Inquiry, session: Trial, earlier: Sequence[str]) -> str | None:
+    """Names an earlier test that CI ran and the session did not. One waived since is excused."""
+    for test in earlier:
+        ran = set(outcomes_of(session, test)) - {"skipped", "error"}
+        if not ran and not inquiry.history.is_waived(test):
+            return f"{test} ran before it in CI, and here it was skipped, deselected or broken."
+    return None
 
 
 def _found(suspects: list[str], failing: Trial) -> Residue:

@@ -95,6 +95,9 @@ def _judge(inquiry: Inquiry, base_commit: str, review: Review) -> _Ruling:
         review.shifts = leak.shifts
         only = ", but only as it is written now" if ran_out(control) else ""
         return "still_leaking", f"The test passes{only}. {leak.detail}"
+    unseen = leak.state == "not_checked" and not ran_out(control)
+    if unseen and find_leak([base], noise_floor).state == "found":
+        return "inconclusive", f"The base leaks, and the head passes. {leak.detail}"
     return _compare(inquiry, base, control, plan, review)
 
 

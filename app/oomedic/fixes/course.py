@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from oomedic.diagnosis.bisection import Guilt, Worsening, bisect, likeliest_commit
 from oomedic.diagnosis.lab import BudgetSpent, Inquiry
-from oomedic.diagnosis.need import least_need, workload_cut
 from oomedic.errors import InputError
 from oomedic.fixes.edit import propose_edits
 from oomedic.fixes.proof import Prover
@@ -20,18 +19,9 @@ def find_guilt(inquiry: Inquiry, worsening: Worsening, prover: Prover | None) ->
     """Reverts the likeliest commit before it bisects: one pass both names and mends it."""
     if prover and prover.defect.kind != "residue":
         likeliest = likeliest_commit(inquiry, worsening)
-        if likeliest and Revert(prover, likeliest).try_likeliest() and _saves(prover, worsening):
+        if likeliest and Revert(prover, likeliest).try_likeliest():
             return Guilt(likeliest)
     return bisect(inquiry, worsening)
-
-
-def _saves(prover: Prover, worsening: Worsening) -> bool:
-    """A test that only just fails is passed by undoing anything, so that would name no commit."""
-    inquiry, after = prover.inquiry, worsening.after
-    if workload_cut(inquiry.lab.knobs(inquiry.unwaive), after.settings) > 1:
-        after = prover.defect.failing
-    was, now = least_need(after), prover.proved and least_need(prover.proved)
-    return bool(was and now and was - now > inquiry.thresholds.noise_floor)
 
 
 def try_own_fixes(prover: Prover, guilt: Guilt) -> None:

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from oomedic.diagnosis.bisection import Worsening
 from oomedic.diagnosis.lab import Inquiry
 from oomedic.diagnosis.leak import find_leak
+from oomedic.diagnosis.need import least_need, workload_cut
 from oomedic.diagnosis.outcomes import describe_outcome, foreign_code, lost_cases, stopped_tests
 from oomedic.errors import InputError
 from oomedic.fixes.defect import Defect
@@ -18,8 +20,8 @@ from oomedic.sizes import format_size
 class Prover:
     inquiry: Inquiry
     defect: Defect
-    # The growth that is no part of the defect, such as outputs that the test has always gathered.
-    harmless_growth: int = 0
+    # How the defect differs from its baseline, if it does.
+    worsening: Worsening | None = None
     # What was tried and did not hold, and the latest trial of a diff that did.
     attempts: list[Attempt] = field(default_factory=list)
     proved: Trial | None = None
@@ -51,12 +53,30 @@ class Prover:
             trial = inquiry.lab.run("fix", inquiry.remedy(diff=diff), tests=tests)
         except InputError:
             return "it does not build", None
-        return why_not_passed(self.defect.failing, trial) or self._why_growing(trial), trial
+        why = why_not_passed(self.defect.failing, trial)
+        return why or self._why_growing(trial) or self._why_no_saving(trial), trial
+
+    def _why_no_saving(self, trial: Trial) -> str | None:
+        """A test that only just fails is passed by almost any change, which mends no regression."""
+        if self.defect.kind != "regression" or self.worsening is None:
+            return None
+        was = max(least_need(each) or 0 for each in (self.defect.failing, self.worsening.after))
+        if was - (least_need(trial) or was) > self.inquiry.thresholds.noise_floor:
+            return None
+        return "the test passed, but it needs about as much as before"
+
+    def _harmless_growth(self) -> float:
+        """Returns what a sound baseline grew by, at the test's own workload."""
+        if self.worsening is None:
+            return 0
+        inquiry, before, after = self.inquiry, self.worsening.before, self.worsening.after
+        cut = workload_cut(inquiry.lab.knobs(inquiry.unwaive), after.settings)
+        return find_leak([before], inquiry.thresholds.noise_floor).grown_bytes * cut
 
     def _why_growing(self, trial: Trial) -> str | None:
         noise_floor = self.inquiry.thresholds.noise_floor
         leak = find_leak([trial], noise_floor)
-        if leak.state == "found" and leak.grown_bytes > self.harmless_growth + noise_floor / 2:
+        if leak.state == "found" and leak.grown_bytes > self._harmless_growth() + noise_floor / 2:
             return f"the test passed, but memory still grows, by {format_size(leak.grown_bytes)}"
         if leak.state == "not_checked" and self.defect.kind == "leak":
             return "the test passed, but whether memory still grows could not be seen"

@@ -15,11 +15,11 @@ def said(ruling):
     return ruling.verdict, ruling.pull_request, ruling.rule
 
 
-def test_tuning_that_its_figures_explain_costs_four_runs():
+def test_tuning_that_its_figures_explain_costs_five_runs():
     lab = script()
     assert said(lab.repair()) == ("tuning", "ready", "safe_setting")
     assert lab.findings.remedy.settings == {"batch_size": 32}
-    assert lab.purposes == ["reproduce", "search", "confirm", "last_green"]
+    assert lab.purposes == ["reproduce", "search", "confirm", "last_green", "last_green"]
 
 
 def test_a_baseline_with_the_same_code_costs_no_run():
@@ -174,9 +174,12 @@ def test_a_case_that_skips_itself_with_the_patch_has_not_passed():
 
 
 @pytest.mark.parametrize("code", [Code(), FITS], ids=["fails alone", "passes alone"])
-def test_an_earlier_test_that_was_deselected_was_not_replayed(code):
-    ruling = replace(script(code), endings={EARLIER: None}).repair(after=(EARLIER,))
+@pytest.mark.parametrize("ending", [None, "skipped", "error"])
+def test_an_earlier_test_that_did_not_run_was_not_replayed_unless_it_is_waived_now(code, ending):
+    ruling = replace(script(code), endings={EARLIER: ending}).repair(after=(EARLIER,))
     assert (ruling.verdict, ruling.rule) == ("inconclusive", "not_replayed")
+    waived = replace(script(code), endings={EARLIER: ending}, waived=(EARLIER,))
+    assert waived.repair(after=(EARLIER,)).verdict in ("tuning", "not_reproduced")
 
 
 def test_residue_gets_its_test_and_its_commit():
@@ -260,3 +263,45 @@ def test_a_baseline_that_fits_only_as_it_is_written_is_no_floor():
             return super()._memory(code, remedy, tests, number)
 
     assert NeedsItsBatch({"base": FITS, "tip": HUGE}).repair().verdict == "regression"
+
+
+def test_a_smaller_batch_does_not_hide_a_regression_on_the_path_of_large_ones():
+    class TwoPaths(Script):
+        def _memory(self, code, remedy, tests, number):
+            code = replace(code, per_sample=8) if remedy.settings else code
+            return super()._memory(code, remedy, tests, number)
+
+    assert TwoPaths({"base": Code(per_sample=8), "tip": Code()}).repair().verdict == "regression"
+
+
+def test_weights_that_the_failing_run_never_reached_explain_nothing():
+    class RefusedEarly(Script):
+        def _memory(self, code, remedy, tests, number):
+            code = replace(code, residue=1050) if number == 1 else code
+            return super()._memory(code, remedy, (EARLIER,), number)
+
+    assert RefusedEarly({"tip": Code(weights=600, per_sample=1)}).repair().rule == "comes_and_goes"
+
+
+def test_a_commit_that_leaves_more_room_for_an_old_leak_is_not_named():
+    class UntilFull(Script):
+        def _memory(self, code, remedy, tests, number):
+            return super()._memory(replace(code, leak=999 - code.weights), remedy, tests, number)
+
+    lab = UntilFull({"base": Code(weights=600), "tip": Code(weights=300)})
+    assert (lab.repair().verdict, lab.findings.culprit.commit) == ("leak", None)
+
+
+def test_a_case_that_skips_itself_at_the_tip_is_not_already_fixed():
+    ruling = replace(script(per_sample=6), shy=("long",)).repair(failed="base")
+    assert (ruling.verdict, ruling.rule) == ("inconclusive", "case_skipped")
+
+
+def test_one_failure_of_a_test_with_no_knob_is_no_regression():
+    ruling = replace(script(replace(FITS, batch=None)), unlucky=(1,)).repair()
+    assert said(ruling) == ("inconclusive", None, "comes_and_goes")
+
+
+def test_the_allocator_is_not_tried_on_a_run_that_a_leak_has_filled():
+    lab = script(replace(FITS, stranded=200), leak=300)
+    assert (lab.repair().verdict, "allocator" in lab.purposes) == ("leak", False)

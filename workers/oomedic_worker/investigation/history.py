@@ -66,7 +66,7 @@ class GitHistory:
     def _baselines(self) -> list[Baseline]:
         job = self._job
         # A job can be green because the test was waived, or not written yet.
-        if job.good and self.test_at(job.good, job.test) and not self._waivers(job.good):
+        if job.good and self.test_at(job.good, job.test) and not self._waivers(job.good, job.test):
             return [Baseline(job.good, "green")]
         last = next(each for each in self._versions(job.test) if each.changed).commit
         shallow = self._is_cut_off(last)
@@ -102,6 +102,9 @@ class GitHistory:
                 if self._fingerprint(commit, node) is not None:
                     return str(node)
         return None
+
+    def is_waived(self, test: str) -> bool:
+        return bool(self._waivers(self._job.commit, test))
 
     def _same_code(self, older: str, newer: str) -> bool:
         listing = self._git("diff-tree", "-r", "-z", "--name-only", older, newer)
@@ -218,9 +221,9 @@ class GitHistory:
     def _fingerprint(self, commit: str, node: NodeId) -> str | None:
         return fingerprint(self.read(commit, self._config.test_path(node)), node)
 
-    def _waivers(self, commit: str) -> list[Waiver]:
-        """Returns what kept the test from running at a commit, on the job's platform."""
-        test = NodeId.parse(self.test_at(commit, self._job.test) or self._job.test)
+    def _waivers(self, commit: str, name: str) -> list[Waiver]:
+        """Returns what kept a test from running at a commit, on the job's platform."""
+        test = NodeId.parse(self.test_at(commit, name) or name)
         try:
             lifted = apply_remedy(self._unwaive, self._tree(commit), self._config, test).waivers
         except InputError:
@@ -230,7 +233,7 @@ class GitHistory:
     def _failure(self) -> str:
         """Returns the commit that waived the test, or else the one on which it failed."""
         job = self._job
-        for waiver in self._waivers(job.commit)[:1]:
+        for waiver in self._waivers(job.commit, job.test)[:1]:
             line = f"-L{waiver.line},{waiver.line}"
             return self._git(
                 "blame", "--porcelain", "-M", "-w", line, job.commit, "--", waiver.path
