@@ -1,6 +1,6 @@
 """Runs `find_knobs` over the tests of a checkout: the share resolved, crashes, and time.
 
-    python bench/knobs.py CHECKOUT [--under tests] [--sample 400] [--edit] [--show]
+    python bench/knobs.py CHECKOUT [--under tests] [--sample 400] [--show]
 
 Without a checkout it writes a test file of the size of TensorRT-LLM's largest, and uses that.
 It exits with 1 on a crash, or if the command takes 2 s or more for any of the slowest tests.
@@ -19,7 +19,7 @@ from pathlib import Path
 
 from oomedic.config import Config
 from oomedic.errors import InputError
-from oomedic.knobs import find_knobs, set_knobs
+from oomedic.knobs import find_knobs
 from oomedic.knobs._repository import Repository, is_test_module, python_files
 from oomedic.knobs._trace.fixtures import tests_in
 from oomedic.knobs._trace.frames import Trace
@@ -87,22 +87,6 @@ def outcome(found: Knobs) -> str:
     return "other knobs only" if found.knobs else "no engine found"
 
 
-def try_edits(root: Path, test: NodeId, found: Knobs, counts: Counter[str], show: bool) -> None:
-    for knob in found.knobs:
-        if knob.role not in ("fraction", "batch") or knob.value == 1:
-            continue
-        tree = Tree(root)
-        value = 0.35 if knob.role == "fraction" else int(knob.value or 64) // 2
-        try:
-            set_knobs(tree, Config(), test, {knob.name: value})
-            counts["edits made"] += 1
-        except InputError as error:
-            counts["edits offered, then refused"] += 1
-            print(f"offered, then refused: {test}: {error}")
-        if show:
-            print(tree.diff().decode(errors="replace"))
-
-
 def command_seconds(root: Path, test: NodeId) -> float:
     command = [sys.executable, "-m", "oomedic_cli", "knobs", str(test), "--repo", str(root)]
     start = time.perf_counter()
@@ -113,7 +97,7 @@ def command_seconds(root: Path, test: NodeId) -> float:
 def measure(root: Path, arguments: argparse.Namespace) -> int:
     tests = list_tests(Tree(root), arguments.under)
     chosen = random.Random(0).sample(tests, min(arguments.sample, len(tests)))
-    outcomes, edits, seconds = Counter[str](), Counter[str](), {}
+    outcomes, seconds = Counter[str](), {}
     for test in sorted(chosen, key=str):
         start = time.process_time()
         try:
@@ -124,16 +108,12 @@ def measure(root: Path, arguments: argparse.Namespace) -> int:
                 knobs = [f"{k.name}={k.value}@{k.line}" for k in found.knobs if k.path]
                 refused = [f"{r.name} {r.path}:{r.line} {r.reason}" for r in found.refusals[:1]]
                 print(f"{outcome(found)}: {test}", *knobs, *refused, sep=" | ")
-            if arguments.edit:
-                try_edits(root, test, found, edits, arguments.show)
         except Exception:
             outcomes["crashed"] += 1
             print(f"crashed: {test}\n{traceback.format_exc()}")
     print(f"{len(chosen)} of the {len(tests)} tests in files that start an engine")
     for name, count in outcomes.most_common():
         print(f"  {name:22}{count:6}  {count / len(chosen):.1%}")
-    for name, count in edits.items():
-        print(f"  {name}: {count}")
     slowest = {t: command_seconds(root, t) for t in sorted(seconds, key=seconds.__getitem__)[-3:]}
     for test, wall in slowest.items():
         print(f"  {wall:.2f} s with process start ({seconds[test]:.2f} s of CPU warm)  {test}")
@@ -145,8 +125,7 @@ def main() -> int:
     parser.add_argument("checkout", type=Path, nargs="?")
     parser.add_argument("--under", default=".", help="the folder of tests")
     parser.add_argument("--sample", type=int, help="how many tests to draw; all by default")
-    parser.add_argument("--edit", action="store_true", help="also edit each fraction and batch")
-    parser.add_argument("--show", action="store_true", help="print every answer and diff")
+    parser.add_argument("--show", action="store_true", help="print every answer")
     arguments = parser.parse_args()
     arguments.sample = arguments.sample or (sys.maxsize if arguments.checkout else 10)
     if arguments.checkout:

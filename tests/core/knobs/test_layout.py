@@ -56,9 +56,12 @@ def test_ruff_accepts_every_edit(tmp_path):
     sizes, heads = itertools.cycle((9, 28, 37, 46, 58)), itertools.cycle(HEADS)
     files, edits = dict(FILES), {}
     for n, (body, mark, edit) in enumerate(shapes):
+        path = f"tests/{n}/test_it.py"
         text = f"{next(heads)}FLAGS = []\n{mark}def test_a(model):\n    {body}\n"
-        files[f"tests/{n}/test_it.py"] = text.format(long="m" * next(sizes))
-        edits[f"tests/{n}/test_it.py::test_a{'[a]' * bool(mark)}"] = edit
+        files[path] = text.format(long="m" * next(sizes))
+        if n % 7 == 0:
+            files[path] = files[path].replace("\n", "\r\n").encode()
+        edits[f"{path}::test_a{'[a]' * bool(mark)}"] = edit
     write(tmp_path, files)
     assert ruff(tmp_path, "check", "--select=I", "--fix") + ruff(tmp_path, "format") == ""
     for test, edit in edits.items():
