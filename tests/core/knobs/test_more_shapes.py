@@ -133,3 +133,16 @@ def test_a_class_overrides_what_many_inherit(tmp_path, flags, settings, line):
     (change,) = set_knobs(*at(tree, "Test0::test_a"), settings)
     assert changed_lines(tree) == [f"+    {line}"]
     assert change.readers == ("tests/test_it.py::Test0::test_b",)
+
+
+def test_a_classs_own_flags_go_before_a_named_group_of_them(tmp_path):
+    source = """
+        from base import ServerBase
+        PARSERS = ["--parser", "a"]
+        class TestA(ServerBase):
+            flags = ["--tp", "2"] + PARSERS
+            def test_a(self): ...
+    """
+    tree = write(tmp_path, {"tests/test_it.py": source, "tests/base.py": SERVER_BASE % "[]"})
+    set_knobs(*at(tree, "TestA::test_a"), {"max_running_requests": 8})
+    assert changed_lines(tree)[1].endswith('"2", "--max-running-requests", "8"] + PARSERS')

@@ -32,7 +32,7 @@ def plan_addition(survey: Survey, scope: Scope, target: Value, item: Item, at: S
     if gap := _gap(target):
         raise RefusedError(gap, f"`{excerpt(gap)}` cannot be resolved, and may set it")
     inlets = [site for site in inlets_of(target, item) if site not in item.avoid]
-    inlets.sort(key=lambda site: not scope.in_body(site))
+    inlets.sort(key=scope.distance)
     hops = [hop for hop in reversed(target.trail) if can_wrap(target, hop)]
     hops = [hop for hop in hops if hop not in item.avoid]
     ways: list[Way] = [(site, partial(append, site, item)) for site in inlets]

@@ -13,7 +13,7 @@ from oomedic.knobs._read.survey import Survey
 from oomedic.knobs._source import FunctionNode, Site, contains, parameter_names
 from oomedic.knobs._trace.cases import Case
 from oomedic.knobs._trace.fixtures import is_unittest
-from oomedic.knobs._trace.values import Const, Value
+from oomedic.knobs._trace.values import Class, Const, Value
 
 # Up to this many other cases get an addition too and are run, as when a person makes it.
 FEW_READERS = 8
@@ -54,6 +54,14 @@ class Scope:
         return (
             site.path == self._function.path and contains(node, site.node) and line >= first.lineno
         )
+
+    def distance(self, site: Site) -> int:
+        """0 in the test's body, 1 in its class or a function that it runs, 2 in a constant."""
+        classes = (each for each in self._survey.subject.item.classes if isinstance(each, Class))
+        in_class = any(
+            c.frame.source is site.source and contains(c.node, site.node) for c in classes
+        )
+        return 0 if self.in_body(site) else 1 if site.stack or in_class else 2
 
     def owns_row(self, element: Site) -> bool:
         """Whether an element of a parameter list is written out, and is this test's alone."""
