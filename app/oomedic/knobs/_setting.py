@@ -154,9 +154,15 @@ def _set(survey: Survey, spec: Spec, number: Number) -> tuple[list[Change], Surv
         return [], survey
     patch.write()
     after = survey.again()
+    if _repeats(after, spec) > _repeats(survey, spec):
+        raise RefusedError(edits[0][0].site, "an edit here would give the flag twice")
     if not _arrives(after, spec, number):
         raise RefusedError(edits[0][0].site, "an edit here would not get to the engine")
     return list(changes.values()), after
+
+
+def _repeats(survey: Survey, spec: Spec) -> bool:
+    return any(each.is_repeated for each in survey.settings(spec))
 
 
 def _arrives(edited: Survey, spec: Spec, number: Number) -> bool:

@@ -146,3 +146,18 @@ def test_a_classs_own_flags_go_before_a_named_group_of_them(tmp_path):
     tree = write(tmp_path, {"tests/test_it.py": source, "tests/base.py": SERVER_BASE % "[]"})
     set_knobs(*at(tree, "TestA::test_a"), {"max_running_requests": 8})
     assert changed_lines(tree)[1].endswith('"2", "--max-running-requests", "8"] + PARSERS')
+
+
+def test_all_cases_of_a_test_get_it_in_one_place(tmp_path):
+    source = """
+        import pytest
+        @pytest.mark.parametrize("backend", [None, "a"])
+        def test_a(backend):
+            flags = []
+            if backend:
+                flags += ["--backend", backend]
+            RemoteOpenAIServer("m", flags)
+    """
+    tree = write(tmp_path, {"tests/test_it.py": source})
+    set_knobs(*at(tree, "test_a"), {"max_num_seqs": 8})
+    assert changed_lines(tree)[1:] == ['+    flags = ["--max-num-seqs", "8"]']

@@ -46,6 +46,10 @@ def instead_of_none(survey: Survey, scope: Scope, setting: Setting) -> Edit:
     return edit
 
 
+def _sites_of(value: Value) -> set[Site]:
+    return {*value.trail, *getattr(value, "inlets", ())}
+
+
 class Planner:
     def __init__(self, survey: Survey, scope: Scope, spec: Spec, holder: Holder) -> None:
         self._survey, self._scope, self._spec, self._holder = survey, scope, spec, holder
@@ -73,10 +77,18 @@ class Planner:
     def _takes(self, call: Value) -> Signature:
         return signature(defined_at(getattr(call, "callee", ABSENT), self._repository))
 
+    def _avoided(self, target: Value) -> frozenset[Site]:
+        """Returns the sites through which an engine would get the knob a second time."""
+        holder, holders = self._holder, self._survey.holders
+        given = (_sites_of(each.value) for each in holders if self._spec.name in each.given)
+        # The same start in the test's other cases, which a site that all share serves at once.
+        twins = [e for e in holders if (e.site, e.site.stack) == (holder.site, holder.site.stack)]
+        common = _sites_of(target).intersection(*(_sites_of(each.value) for each in twins))
+        is_shared = common and target is holder.value and len(twins) <= len(self._survey.recordings)
+        return frozenset().union(*given, _sites_of(target) - common if is_shared else ())
+
     def _add(self, target: Value, item: Item, template: str = "%s") -> Edit:
-        givers = [each.value for each in self._survey.holders if self._spec.name in each.given]
-        avoid = {site for each in givers for site in (*each.trail, *getattr(each, "inlets", ()))}
-        item = replace(item, knob=self._spec.name, avoid=frozenset(avoid))
+        item = replace(item, knob=self._spec.name, avoid=self._avoided(target))
         addition = plan_addition(self._survey, self._scope, target, item, self._holder.site)
 
         def apply(patch: Patch, number: Number) -> None:

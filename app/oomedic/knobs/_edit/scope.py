@@ -55,13 +55,14 @@ class Scope:
             site.path == self._function.path and contains(node, site.node) and line >= first.lineno
         )
 
-    def distance(self, site: Site) -> int:
-        """0 in the test's body, 1 in its class or a function that it runs, 2 in a constant."""
-        classes = (each for each in self._survey.subject.item.classes if isinstance(each, Class))
+    def distance(self, site: Site) -> tuple[bool, ...]:
+        """Sorts the test's body first, then its class, its file's functions and its constants."""
+        classes = [each for each in self._survey.subject.item.classes if isinstance(each, Class)]
         in_class = any(
-            c.frame.source is site.source and contains(c.node, site.node) for c in classes
+            c.frame.source is site.source and contains(c.node, site.node) for c in classes[:1]
         )
-        return 0 if self.in_body(site) else 1 if site.stack or in_class else 2
+        is_far = site.path != self._survey.repository.test_path
+        return not self.in_body(site), not in_class, is_far, not site.stack
 
     def owns_row(self, element: Site) -> bool:
         """Whether an element of a parameter list is written out, and is this test's alone."""
@@ -115,7 +116,7 @@ class Scope:
             if any(site not in s.value.trail or s.number != value for s in settings):
                 return None
             # One that was not traced might pass the same keyword.
-            if not reader.cases and "*" in site.code:
+            if not reader.cases and "**" in site.code:
                 return None
         return Reach(_always, 0, others)
 

@@ -20,6 +20,8 @@ class Setting:
     unresolved: tuple[Site, str] | None = None
     # Seen only by its name, or as a keyword of a call that starts no engine.
     incidental: bool = False
+    # A flag that its command line has had before.
+    is_repeated: bool = False
     # A flag without a value.
     is_bare_flag: bool = False
 

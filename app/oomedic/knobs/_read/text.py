@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from oomedic.engines import Spec
@@ -68,6 +69,7 @@ def settings_in(text: Value, catalogue: Catalogue, section: str | None, at: Site
             continue
         if spec and (setting := _setting(spec, text, match, at)):
             # Of a flag that is given twice the last counts. A key may be another server's.
+            setting = replace(setting, is_repeated=bool(match["dashes"]) and spec.name in found)
             found[spec.name if match["dashes"] else match.start()] = [setting]
     for match in _BARE_FLAG.finditer(rendered):
         if (spec := catalogue.match(match["key"], None)) and spec.is_boolean:
