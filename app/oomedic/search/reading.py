@@ -53,7 +53,9 @@ class Reading:
         # An engine that prints its weights but whose pool line we cannot read looks the same,
         # unless the memory in use shows that there is no room for a pool in it.
         weights = engine.weights_bytes
-        before_pool = pool is None and weights is not None and memory.need_bytes < weights * 1.25
+        has_only_weights = weights is not None and memory.need_bytes < weights * 1.25
+        has_no_pool = pool is None and not memory.pool_bytes
+        before_pool = has_no_pool and (engine.awaits_pool or has_only_weights)
         return cls("oom", headroom, pool, None, requested, before_pool, engine.settings)
 
 

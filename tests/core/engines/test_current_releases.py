@@ -8,7 +8,8 @@ from oomedic.engines import likeliest_engine
 from oomedic.errors import InputError
 from oomedic.memory.engine_lines import read_engine_lines
 from oomedic.memory.pool_frames import is_cache, is_pool
-from oomedic.memory.record import Frame
+from oomedic.memory.record import Frame, MemoryRecord
+from oomedic.records.trial import Observation
 from oomedic.search import Reading, Readings
 from oomedic.sizes import GIB, MIB
 
@@ -117,3 +118,5 @@ def test_vllm_tells_its_step_and_that_it_has_no_pool_yet():
     report = read_engine_lines([config, VLLM_START[1], OOM])
     assert (report.settings, report.awaits_pool) == ({"max_num_batched_tokens": 16384}, True)
     assert not read_engine_lines([*VLLM_START, *VLLM_EXTENDS]).awaits_pool
+    memory = MemoryRecord(meter="gpu", capacity_bytes=80 * GIB, peak_bytes=70 * GIB, engine=report)
+    assert Reading.of(Observation(outcome="oom", seconds=1, memory=memory)).before_pool
