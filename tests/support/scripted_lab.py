@@ -73,7 +73,7 @@ class Script:
         job = Job(test=TEST, commit=list(self.commits)[-1], **job)
         thresholds = Thresholds(CAPACITY * MIB, 20 * MIB, 10 * MIB, passes)
         config = Config(search=Search(fixes=self.fixes))
-        self.findings, ruling = diagnose(Inquiry(job, config, self, self, thresholds, Remedy()))
+        self.diagnosis, ruling = diagnose(Inquiry(job, config, self, self, thresholds, Remedy()))
         return ruling
 
     @property

@@ -47,7 +47,8 @@ def find_fit(inquiry: Inquiry, own: Trial, more_passes: int) -> Fit:
             return allocator
         tuned = _tune(inquiry, own, more_passes)
     except ComesAndGoes as flaky:
-        where = f"with {describe_remedy(flaky.remedy)}".replace("with as written", "as written")
+        patched = not flaky.remedy.changes_like(inquiry.unwaive)
+        where = f"with {describe_remedy(flaky.remedy)}" if patched else "at its own settings"
         return Fit((comes_and_goes(where, flaky.runs),))
     return Fit((*allocator.checks, *tuned.checks), tuned.remedy, tuned.patched, tuned.notes)
 

@@ -151,14 +151,16 @@ def _passed_in_ci_as_written(inquiry: Inquiry, pair: Pair) -> bool:
 
 
 def _packages(trial: Trial) -> list[str]:
-    """Returns the installed packages on the refused stack and the largest ones, innermost first."""
+    """Returns a file of each installed package on the refused stack and on the largest one."""
     if trial.memory is None:
         return []
     largest = sorted(trial.memory.sites, key=lambda site: -site.peak_bytes)[:1]
     stacks = [trial.memory.refused_stack, *(site.stack for site in largest)]
     paths = (frame.path for stack in stacks for frame in stack if not frame.in_repository)
-    names = (path.partition("/")[0].removesuffix(".py") for path in paths)
-    return list(dict.fromkeys(filter(str.isidentifier, names)))[:_MOST_PACKAGES]
+    innermost: dict[str, str] = {}
+    for path in paths:
+        innermost.setdefault(path.partition("/")[0], path)
+    return list(innermost.values())[:_MOST_PACKAGES]
 
 
 def _needs_more(inquiry: Inquiry, before: Trial, after: Trial) -> bool | None:

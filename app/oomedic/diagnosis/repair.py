@@ -31,7 +31,7 @@ from oomedic.records.trial import Trial
 
 
 @dataclass
-class Findings:
+class Diagnosis:
     """What the checks of one repair returned."""
 
     checks: dict[CheckName, Check] = field(default_factory=dict)
@@ -54,84 +54,86 @@ class Findings:
         return all(name in self.checks and self.checks[name].state == state for name in names)
 
 
-def diagnose(inquiry: Inquiry) -> tuple[Findings, Ruling]:
-    findings = Findings()
+def diagnose(inquiry: Inquiry) -> tuple[Diagnosis, Ruling]:
+    diagnosis = Diagnosis()
     detail, cause = "The investigation ended before this check.", NOT_MADE
     try:
-        _investigate(inquiry, findings)
+        _investigate(inquiry, diagnosis)
     except BudgetSpent as spent:
         detail, cause = f"The investigation stopped early: {spent}.", "budget_spent"
-    findings.checks = {
-        name: findings.checks.get(name)
+    diagnosis.checks = {
+        name: diagnosis.checks.get(name)
         or Check(name=name, state="not_checked", detail=detail, cause=cause)
         for name in get_args(CheckName)
     }
-    ruling = judge(list(findings.checks.values()), inquiry.lab.trials, findings.remedy)
-    if findings.remedy:
-        findings.remedy = with_held_skips(inquiry, findings.remedy) if ruling.pull_request else None
+    ruling = judge(list(diagnosis.checks.values()), inquiry.lab.trials, diagnosis.remedy)
+    if diagnosis.remedy:
+        diagnosis.remedy = (
+            with_held_skips(inquiry, diagnosis.remedy) if ruling.pull_request else None
+        )
     if cause != NOT_MADE and ruling.reason != detail:
-        findings.notes.append(detail)
-    return findings, ruling
+        diagnosis.notes.append(detail)
+    return diagnosis, ruling
 
 
-def _investigate(inquiry: Inquiry, findings: Findings) -> None:
+def _investigate(inquiry: Inquiry, diagnosis: Diagnosis) -> None:
     seen = reproduce(inquiry)
-    findings.add(*seen.checks)
-    findings.failing, findings.notes = seen.failing, list(seen.notes)
+    diagnosis.add(*seen.checks)
+    diagnosis.failing, diagnosis.notes = seen.failing, list(seen.notes)
     earlier = earlier_tests(inquiry)
     if len(earlier) < (named := len(set(inquiry.job.after) - {inquiry.job.test})):
-        findings.notes.append(
+        diagnosis.notes.append(
             f"Of {named} earlier tests, {len(earlier)} can be replayed: those of the latest "
             f"{MOST_REPLAYED} that this commit has."
         )
     if seen.residue:
-        findings.add(seen.residue.check)
-        findings.culprit = seen.residue.culprit
+        diagnosis.add(seen.residue.check)
+        diagnosis.culprit = seen.residue.culprit
     if seen.own:
-        _repair(inquiry, findings, seen.own, earlier)
+        _repair(inquiry, diagnosis, seen.own, earlier)
     elif seen.residue and seen.residue.failing:
-        guilty = findings.culprit.test if findings.culprit else None
+        guilty = diagnosis.culprit.test if diagnosis.culprit else None
         failing = seen.residue.failing
-        findings.defect = Defect("residue", failing, (), seen.residue.holder, guilty)
-        _trace_residue(inquiry, findings, failing)
-    elif findings.are("excluded", "reproduction", "residue"):
+        diagnosis.defect = Defect("residue", failing, (), seen.residue.holder, guilty)
+        _trace_residue(inquiry, diagnosis, failing)
+    elif diagnosis.are("excluded", "reproduction", "residue"):
         leak = find_leak(own_trials(inquiry), inquiry.thresholds.noise_floor)
         if leak.state == "found":
-            findings.notes.append(f"It fits here, but it seems to leak: {leak.detail}")
+            diagnosis.notes.append(f"It fits here, but it seems to leak: {leak.detail}")
         else:
-            findings.add(as_measured(leak).check)
+            diagnosis.add(as_measured(leak).check)
     # Of a fork only the head was approved, and its pull request is not ours to mend.
-    if findings.defect and inquiry.config.search.fixes and inquiry.job.bisect:
-        findings.prover = Prover(inquiry, findings.defect, findings.worsening)
+    if diagnosis.defect and inquiry.config.search.fixes and inquiry.job.bisect:
+        diagnosis.prover = Prover(inquiry, diagnosis.defect, diagnosis.worsening)
     try:
-        _name_and_mend(inquiry, findings)
+        _name_and_mend(inquiry, diagnosis)
     except InputError as error:
-        findings.notes.append(f"The search for the commit and its fix ended early: {error}.")
+        diagnosis.notes.append(f"The search for the commit and its fix ended early: {error}.")
 
 
-def _repair(inquiry: Inquiry, findings: Findings, own: Trial, earlier: list[str]) -> None:
+def _repair(inquiry: Inquiry, diagnosis: Diagnosis, own: Trial, earlier: list[str]) -> None:
     # The session with the earlier tests is one of the passes that the patch must have.
     more_passes = max(inquiry.thresholds.passes - 1 - bool(earlier), 0)
     fit = find_fit(inquiry, own, more_passes)
-    _accept(findings, fit)
-    if findings.are("found", "flakiness"):
+    _accept(diagnosis, fit)
+    if diagnosis.are("found", "flakiness"):
         return
-    _check_growth(inquiry, findings, own)
-    if fit.patched is not own and findings.worsening is None:
-        _check_need(inquiry, findings, own)
-    sound = findings.are("excluded", "leak", "regression")
-    if findings.are("found", "fit") and sound:
-        _accept(findings, try_floor(inquiry, own))
+    _check_growth(inquiry, diagnosis, own)
+    if fit.patched is not own and diagnosis.worsening is None:
+        _check_need(inquiry, diagnosis, own)
+    sound = diagnosis.are("excluded", "leak", "regression")
+    if diagnosis.are("found", "fit") and sound:
+        _accept(diagnosis, try_floor(inquiry, own))
     if not (fit.remedy and fit.patched):
         return
-    if sound and fit.remedy.settings and "flakiness" not in findings.checks:
+    if sound and fit.remedy.settings and "flakiness" not in diagnosis.checks:
         projection = _projection(inquiry, own, fit.patched)
-        findings.add(check_explained(inquiry, own, fit.patched, projection))
+        diagnosis.add(check_explained(inquiry, own, fit.patched, projection))
     remedy = with_held_skips(inquiry, fit.remedy)
     # A mitigation is not worth a replay of the job, but it must not break other tests unseen.
     if sound or fit.patched is own or reached_tests(inquiry, remedy):
-        failing = findings.failing or own
-        findings.add(check_breakage(inquiry, remedy, failing, fit.patched, earlier))
+        failing = diagnosis.failing or own
+        diagnosis.add(check_breakage(inquiry, remedy, failing, fit.patched, earlier))
 
 
 def with_held_skips(inquiry: Inquiry, remedy: Remedy) -> Remedy:
@@ -141,41 +143,41 @@ def with_held_skips(inquiry: Inquiry, remedy: Remedy) -> Remedy:
     return remedy.model_copy(update={"held_skips": tuple(held)})
 
 
-def _accept(findings: Findings, fit: Fit) -> None:
-    findings.add(*fit.checks)
-    findings.remedy, findings.patched = fit.remedy, fit.patched
-    findings.notes += fit.notes
+def _accept(diagnosis: Diagnosis, fit: Fit) -> None:
+    diagnosis.add(*fit.checks)
+    diagnosis.remedy, diagnosis.patched = fit.remedy, fit.patched
+    diagnosis.notes += fit.notes
 
 
-def _check_growth(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
-    patched = findings.patched
+def _check_growth(inquiry: Inquiry, diagnosis: Diagnosis, own: Trial) -> None:
+    patched = diagnosis.patched
     trials = [*filter(None, [patched]), *(t for t in own_trials(inquiry) if t != patched)]
     leak = find_leak(trials, inquiry.thresholds.noise_floor)
     # It is recorded at once, so that it stands even if no budget is left for the baseline.
-    findings.add(as_measured(leak).check)
+    diagnosis.add(as_measured(leak).check)
     if leak.state != "found":
         return
-    findings.shifts, stacks = leak.shifts, tuple(shift.stack for shift in leak.shifts)
-    _blame(findings, Defect("leak", own, stacks, holder_of(stacks, trials)))
+    diagnosis.shifts, stacks = leak.shifts, tuple(shift.stack for shift in leak.shifts)
+    _blame(diagnosis, Defect("leak", own, stacks, holder_of(stacks, trials)))
     shown_by = next(trial for trial in trials if trial.number == leak.trial)
     projection = _projection(inquiry, own, shown_by)
     # Where nothing fits, growth is harmless only if no setting would have fitted without it.
-    failures = [findings.failing or own] if patched else trials
+    failures = [diagnosis.failing or own] if patched else trials
     growth = against_baseline(inquiry, leak, failures, projection)
-    findings.add(growth.check)
-    findings.pair, findings.worsening = growth.pair, growth.worsening
+    diagnosis.add(growth.check)
+    diagnosis.pair, diagnosis.worsening = growth.pair, growth.worsening
     if growth.check.state == "excluded":
-        findings.culprit, findings.defect, findings.shifts = None, None, ()
-        findings.notes.append(growth.check.detail)
+        diagnosis.culprit, diagnosis.defect, diagnosis.shifts = None, None, ()
+        diagnosis.notes.append(growth.check.detail)
 
 
-def _blame(findings: Findings, defect: Defect) -> None:
+def _blame(diagnosis: Diagnosis, defect: Defect) -> None:
     stack = tuple(map(str, next(iter(defect.stacks), ())))
-    findings.culprit = Culprit(stack=stack, held_by=defect.holder.path if defect.holder else ())
-    findings.defect = defect
+    diagnosis.culprit = Culprit(stack=stack, held_by=defect.holder.path if defect.holder else ())
+    diagnosis.defect = defect
 
 
-def _check_need(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
+def _check_need(inquiry: Inquiry, diagnosis: Diagnosis, own: Trial) -> None:
     trials = own_trials(inquiry)
     # Where nothing is safe, the trial that came nearest is the one that a baseline may pass.
     knobs = inquiry.lab.knobs(inquiry.unwaive)
@@ -189,28 +191,28 @@ def _check_need(inquiry: Inquiry, findings: Findings, own: Trial) -> None:
         ),
         default=own,
     )
-    comparison = check_regression(inquiry, findings.patched or nearest, own)
-    if comparison.rests_on_one_request and (findings.patched or len(trials) == 1):
-        findings.add(check_steady(inquiry))
-        if not findings.are("excluded", "flakiness"):
+    comparison = check_regression(inquiry, diagnosis.patched or nearest, own)
+    if comparison.rests_on_one_request and (diagnosis.patched or len(trials) == 1):
+        diagnosis.add(check_steady(inquiry))
+        if not diagnosis.are("excluded", "flakiness"):
             return
-    findings.add(comparison.check)
-    findings.pair = comparison.pair
-    if comparison.worsening and findings.checks["leak"].cause != "growing":
-        findings.worsening, findings.shifts = comparison.worsening, comparison.shifts
+    diagnosis.add(comparison.check)
+    diagnosis.pair = comparison.pair
+    if comparison.worsening and diagnosis.checks["leak"].cause != "growing":
+        diagnosis.worsening, diagnosis.shifts = comparison.worsening, comparison.shifts
         stacks = tuple(shift.stack for shift in comparison.shifts) or (comparison.stack,)
-        _blame(findings, Defect("regression", own, stacks, holder_of(stacks, trials)))
+        _blame(diagnosis, Defect("regression", own, stacks, holder_of(stacks, trials)))
 
 
-def _trace_residue(inquiry: Inquiry, findings: Findings, failing: Trial) -> None:
+def _trace_residue(inquiry: Inquiry, diagnosis: Diagnosis, failing: Trial) -> None:
     pair = run_baseline(inquiry, failing)
     if isinstance(pair, str):
-        findings.notes.append(pair)
+        diagnosis.notes.append(pair)
     elif _all_passed(pair.before):
-        findings.pair = pair
-        findings.worsening = Worsening(pair.baseline.commit, pair.before, failing, _runs_out)
+        diagnosis.pair = pair
+        diagnosis.worsening = Worsening(pair.baseline.commit, pair.before, failing, _runs_out)
     elif pair.before != failing and ran_out(pair.before):
-        findings.notes.append(f"These tests run out of memory at {pair.where} too.")
+        diagnosis.notes.append(f"These tests run out of memory at {pair.where} too.")
 
 
 def _runs_out(before: Trial, after: Trial) -> bool | None:
@@ -224,13 +226,13 @@ def _all_passed(trial: Trial) -> bool:
     return trial.outcome == "passed" and all("passed" in outcomes_of(trial, t) for t in earlier)
 
 
-def _name_and_mend(inquiry: Inquiry, findings: Findings) -> None:
-    worsening, prover = findings.worsening, findings.prover
+def _name_and_mend(inquiry: Inquiry, diagnosis: Diagnosis) -> None:
+    worsening, prover = diagnosis.worsening, diagnosis.prover
     guilt = find_guilt(inquiry, worsening, prover) if worsening else Guilt()
-    findings.notes += filter(None, [guilt.note])
+    diagnosis.notes += filter(None, [guilt.note])
     if guilt.commit:
         named = {"commit": guilt.commit.sha, "commit_subject": guilt.commit.subject}
-        findings.culprit = (findings.culprit or Culprit()).model_copy(update=named)
+        diagnosis.culprit = (diagnosis.culprit or Culprit()).model_copy(update=named)
     if prover:
         try_own_fixes(prover, guilt)
 

@@ -18,7 +18,7 @@ def said(ruling):
 def test_tuning_that_its_figures_explain_costs_five_runs():
     lab = script()
     assert said(lab.repair()) == ("tuning", "ready", "safe_setting")
-    assert lab.findings.remedy.settings == {"batch_size": 32}
+    assert lab.diagnosis.remedy.settings == {"batch_size": 32}
     assert lab.purposes == ["reproduce", "search", "confirm", "last_green", "last_green"]
 
 
@@ -61,13 +61,13 @@ def test_a_leak_outranks_the_regression_that_it_is_and_trials_name_its_commit():
     commits = {"base": sound, "a": replace(sound, paths=("cache.py",)), "b": leaky, "tip": leaky}
     lab = Script(commits)
     assert said(lab.repair()) == ("leak", "draft", "growing")
-    assert (lab.findings.culprit.commit, lab.findings.culprit.stack) == ("b", ("cache.py:7",))
+    assert (lab.diagnosis.culprit.commit, lab.diagnosis.culprit.stack) == ("b", ("cache.py:7",))
 
 
 def test_old_growth_that_is_not_what_ran_out_is_a_note():
     lab = script(Code(leak=30))
     assert said(lab.repair()) == ("tuning", "ready", "safe_setting")
-    assert "would run out of memory without it too" in lab.findings.notes[0]
+    assert "would run out of memory without it too" in lab.diagnosis.notes[0]
 
 
 @pytest.mark.parametrize("code", [replace(FITS, leak=400), replace(FITS, leak_per_sample=30)])
@@ -76,13 +76,13 @@ def test_old_growth_that_is_what_ran_out_stays_a_draft_with_no_commit(code):
     ruling = lab.repair()
     assert said(ruling) == ("leak", "draft", "same_at_baseline")
     assert "may be by design" in ruling.reason
-    assert lab.findings.culprit.commit is None
+    assert lab.diagnosis.culprit.commit is None
 
 
 def test_a_regression_is_found_with_no_green_commit():
     lab = script(FITS, weights=700)
     assert said(lab.repair()) == ("regression", "draft", "needs_more")
-    assert (lab.findings.culprit.commit, lab.findings.culprit.stack) == ("tip", ("weights.py:7",))
+    assert (lab.diagnosis.culprit.commit, lab.diagnosis.culprit.stack) == ("tip", ("weights.py:7",))
 
 
 def test_a_regression_that_a_cut_batch_takes_under_the_noise_floor_is_found():
@@ -120,7 +120,7 @@ def test_no_verdict_rests_on_another_copy_of_the_code():
 def test_a_floor_is_past_the_device_and_the_measured_need():
     lab = script(HUGE)
     assert said(lab.repair()) == ("hardware_floor", "ready", "nothing_fits")
-    assert lab.findings.remedy.too_small_bytes == 1100 * MIB
+    assert lab.diagnosis.remedy.too_small_bytes == 1100 * MIB
 
 
 def test_a_device_that_the_baseline_fits_is_not_too_small():
@@ -136,7 +136,7 @@ def test_a_test_with_no_knob_gets_its_refused_line_its_need_and_its_baseline():
     ruling = lab.repair()
     assert said(ruling) == ("inconclusive", None, "no_knob")
     assert "at least 1.04 GiB, and was refused at attnlib.py:7" in ruling.reason
-    assert lab.findings.checks["regression"].state == "excluded"
+    assert lab.diagnosis.checks["regression"].state == "excluded"
     assert script(replace(FITS, batch=None), per_sample=12).repair().verdict == "regression"
 
 
@@ -186,7 +186,7 @@ def test_residue_gets_its_test_and_its_commit():
     dirty = replace(FITS, residue=500)
     lab = Script({"base": FITS, "a": FITS, "b": dirty, "c": dirty, "tip": dirty})
     assert said(lab.repair(after=(EARLIER,))) == ("residue", None, "left_by_earlier_test")
-    assert (lab.findings.culprit.test, lab.findings.culprit.commit) == (EARLIER, "b")
+    assert (lab.diagnosis.culprit.test, lab.diagnosis.culprit.commit) == (EARLIER, "b")
 
 
 def test_a_device_that_others_hold_is_residue():
@@ -236,7 +236,7 @@ def test_a_branch_is_compared_with_its_own_start_where_main_has_saved_memory():
     }
 
     lab = Script(commits, branches={"b3": ["start", "b1", "b2", "b3"]})
-    assert (lab.repair().verdict, lab.findings.culprit.commit) == ("regression", "b2")
+    assert (lab.repair().verdict, lab.diagnosis.culprit.commit) == ("regression", "b2")
 
 
 def test_of_a_fork_only_the_approved_commit_runs():
@@ -248,7 +248,7 @@ def test_of_a_fork_only_the_approved_commit_runs():
 def test_a_leak_that_is_older_than_the_green_commit_gets_its_own_commit():
     leaky = replace(FITS, leak=400)
     lab = Script({"start": FITS, "a": FITS, "b": leaky, "green": leaky, "tip": leaky}, "green")
-    assert (lab.repair().rule, lab.findings.culprit.commit) == ("growing", "b")
+    assert (lab.repair().rule, lab.diagnosis.culprit.commit) == ("growing", "b")
 
 
 def test_one_failure_after_a_test_that_left_nothing_is_not_residue():
@@ -289,7 +289,7 @@ def test_a_commit_that_leaves_more_room_for_an_old_leak_is_not_named():
             return super()._memory(replace(code, leak=999 - code.weights), remedy, tests, number)
 
     lab = UntilFull({"base": Code(weights=600), "tip": Code(weights=300)})
-    assert (lab.repair().verdict, lab.findings.culprit.commit) == ("leak", None)
+    assert (lab.repair().verdict, lab.diagnosis.culprit.commit) == ("leak", None)
 
 
 def test_a_case_that_skips_itself_at_the_tip_is_not_already_fixed():

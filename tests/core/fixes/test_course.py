@@ -59,7 +59,7 @@ def lab_with(root, *steps):
 
 
 def changed_lines(lab):
-    patch = lab.findings.prover.proved.remedy.diff.patch
+    patch = lab.diagnosis.prover.proved.remedy.diff.patch
     return [line for line in patch.splitlines() if line[0] in "+-" and line[1] not in "+-"]
 
 
@@ -71,7 +71,7 @@ def test_one_revert_names_the_likeliest_commit_and_is_narrowed_to_its_guilty_hun
         ("guilty", LEAKY, {"cache.py": GUILTY, "other.py": "X = 1\n"}),
         ("tip", LEAKY, {"version.py": "BUILD = 3\n"}),
     )
-    assert (lab.findings.culprit.commit, lab.purposes.count("bisect")) == ("guilty", 0)
+    assert (lab.diagnosis.culprit.commit, lab.purposes.count("bisect")) == ("guilty", 0)
     assert changed_lines(lab) == [f"-{KEEP.rstrip()}", "+    step(batch)"]
     assert lab.purposes.count("fix") <= 4
 
@@ -83,15 +83,15 @@ def test_a_commit_is_not_named_for_touching_the_file_that_allocates(tmp_path):
         ("guilty", LEAKY, {"caller.py": "kept.append(run(1))\n"}),
         ("tip", LEAKY, {"cache.py": WORK.replace("a = 1", "a = 2")}),
     )
-    assert lab.findings.culprit.commit == "guilty"
+    assert lab.diagnosis.culprit.commit == "guilty"
     assert changed_lines(lab) == ["-kept.append(run(1))", "+run(1)"]
 
 
 def test_a_commit_that_changed_the_test_itself_is_named_and_not_reverted(tmp_path):
     keeps = TESTS.replace("run(batch_size, STEPS)", "kept.append(run(batch_size, STEPS))")
     lab = lab_with(tmp_path, ("base", SOUND, {}), ("tip", LEAKY, {"test_a.py": keeps}))
-    assert (lab.findings.culprit.commit, lab.findings.prover.proved) == ("tip", None)
-    assert "the test's own function" in lab.findings.prover.attempts[0].why
+    assert (lab.diagnosis.culprit.commit, lab.diagnosis.prover.proved) == ("tip", None)
+    assert "the test's own function" in lab.diagnosis.prover.attempts[0].why
 
 
 def ask_fixer(root, edits):
@@ -100,8 +100,8 @@ def ask_fixer(root, edits):
     for path, (old, new) in edits.items():
         text = tree.read(path).decode() if tree.exists(path) else ""
         tree.write(path, text.replace(old, new, 1).encode())
-    try_fixer(lab.findings.prover, tree.diff)
-    return lab.findings.prover
+    try_fixer(lab.diagnosis.prover, tree.diff)
+    return lab.diagnosis.prover
 
 
 MEND = {"cache.py": (KEEP, "    step(batch)\n")}
@@ -142,6 +142,6 @@ def test_a_fixer_that_hangs_is_listed(tmp_path):
     def hang():
         raise InputError("the fixer took over 30 minutes")
 
-    prover = lab_with(tmp_path, ("tip", LEAKY, {"cache.py": GUILTY})).findings.prover
+    prover = lab_with(tmp_path, ("tip", LEAKY, {"cache.py": GUILTY})).diagnosis.prover
     try_fixer(prover, hang)
     assert (prover.proved, prover.attempts[-1].why) == (None, "the fixer took over 30 minutes")

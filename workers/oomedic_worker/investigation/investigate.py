@@ -108,14 +108,14 @@ def _repair(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Result,
         reason = try_shared(inquiry, job.shared)
         return Result(**_common(lab, job, station), verdict=job.shared.verdict, reason=reason), {}
     unread = lab.require_test(job.commit)
-    findings, ruling = diagnose(inquiry)
+    diagnosis, ruling = diagnose(inquiry)
     if unread:
-        findings.notes.append(f"The test's knobs could not be read: {unread}.")
+        diagnosis.notes.append(f"The test's knobs could not be read: {unread}.")
     patch, edits = b"", {}
-    if findings.remedy:
-        tree, applied = lab.patch(findings.remedy)
+    if diagnosis.remedy:
+        tree, applied = lab.patch(diagnosis.remedy)
         patch, edits = tree.diff(), dict(applied)
-    knobs, failing, pair = lab.knobs(inquiry.unwaive), findings.failing, findings.pair
+    knobs, failing, pair = lab.knobs(inquiry.unwaive), diagnosis.failing, diagnosis.pair
     result = Result(
         **_common(lab, job, station),
         **edits,
@@ -124,11 +124,11 @@ def _repair(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Result,
         reason=ruling.reason,
         pull_request=ruling.pull_request if patch else None,
         patch=patch.decode(errors="replace") or None,
-        remedy=findings.remedy if patch else None,
-        culprit=findings.culprit,
-        checks=tuple(findings.checks.values()),
-        shifts=findings.shifts,
-        notes=tuple(findings.notes),
+        remedy=diagnosis.remedy if patch else None,
+        culprit=diagnosis.culprit,
+        checks=tuple(diagnosis.checks.values()),
+        shifts=diagnosis.shifts,
+        notes=tuple(diagnosis.notes),
         engine=knobs.engine,
         knobs=knobs.knobs,
         refusals=knobs.refusals,
@@ -138,10 +138,10 @@ def _repair(inquiry: Inquiry, lab: RunnerLab, station: Station) -> tuple[Result,
         refused=refused_frame(failing) if failing else None,
         need_bytes=least_need(failing) if failing else None,
         failing_trial=_number(failing),
-        patched_trial=_number(findings.patched),
+        patched_trial=_number(diagnosis.patched),
         green_trial=pair.before.number if pair and pair.before != pair.after else None,
     )
-    prover = findings.prover
+    prover = diagnosis.prover
     if prover is None:
         return result, {PATCH_FILE: patch}
     if prover.proved is None and lab.has_fixer:
