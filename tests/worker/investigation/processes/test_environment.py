@@ -22,6 +22,7 @@ SECRETS = {
     "MIRROR": "https://bot:hunter2@mirror.example/simple",
     "GITHUB_TOKEN_RO": "x",
     "HF_TOKEN_READ": "x",
+    "TIKTOKEN_API_KEY": "x",
     "NEXUS_CREDS": "x",
     "NEXUS_PSW": "open sesame",
     "NEXUS": "ci:open sesame",
@@ -55,6 +56,11 @@ SETTINGS = {
     "NCCL_IB_PKEY": "32767",
     "ARCHITECTURE": "Qwen3MoeForCausalLMWithValueHead",
     "PWD": "/work",
+    "OLDPWD": "/",
+    "TIKTOKEN_CACHE_DIR": "/models/encodings",
+    "SGLANG_INIT_NEW_TOKEN_RATIO": "0.7",
+    "SGLANG_SIMULATE_ACC_TOKEN_MODE": "fixed",
+    "VLLM_SHARED_EXPERTS_STREAM_TOKEN_THRESHOLD": "4096",
 }
 
 

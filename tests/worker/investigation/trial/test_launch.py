@@ -39,6 +39,8 @@ def test_a_trial_gets_its_folder_platform_and_variables_and_no_secret(tmp_path, 
     assert (environment["NOTE"], environment["HF_TOKEN"]) == ("it's $HOME", "hush-HF_TOKEN")
     assert "hush-OOMEDIC" not in written
     assert "hush-GITHUB" not in written
+    withheld = project.log.rpartition("withheld for want of --pass-env:")[2]
+    assert "GITHUB_TOKEN" in withheld and "HF_TOKEN" not in withheld and "OOMEDIC" not in withheld
     assert not list(project.path.glob(".oomedic*"))
     assert [path.name for path in project.folder.iterdir()] == ["log.txt"]
 

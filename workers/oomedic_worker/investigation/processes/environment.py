@@ -21,10 +21,17 @@ _SECRET_NAME = re.compile(
     r"|(?<![A-Z])(KEYS?|PASS|PSW|PW|PAT|CREDS?|DSN|PEM|JWT|SAS|COOKIES?|BEARER|SALT|AUTHORIZATION)"
     r"(?![A-Z])"
 )
-_NOT_SECRET_NAME = re.compile(r"(OLD)?PWD$|(^|.*_)(EOS|BOS|PAD|UNK|STOP|PER)_TOKEN(_|$)")
+# A language model's tokens, as in TIKTOKEN_CACHE_DIR and SGLANG_INIT_NEW_TOKEN_RATIO.
+_MODELS_TOKEN = re.compile(
+    r"TIKTOKEN|(?<![A-Z])(EOS|BOS|PAD|UNK|STOP|PER)_TOKEN|TOKEN_(MODE|IDS)(?![A-Z])"
+)
 # A switch or a short number is a setting, whatever its name: HF_HUB_DISABLE_IMPLICIT_TOKEN.
 _SWITCH = re.compile(r"(?i)\d{0,3}|true|false|yes|no|on|off|none|auto")
-_QUANTITY = re.compile(r"(?<![A-Z])(LIMIT|MAX|MIN|NUM|COUNT|SIZE|LEN|LENGTH|BUDGET)(?![A-Z])")
+# So is a longer number whose name counts something. No access token is a number of this size.
+_NUMBER = re.compile(r"\d{1,12}(\.\d+)?")
+_QUANTITY = re.compile(
+    r"(?<![A-Z])(LIMIT|MAX|MIN|NUM|COUNT|SIZE|LEN|LENGTH|BUDGET)(?![A-Z])|TOKEN_"
+)
 # A long jumble of letters and digits is a key, unless its name says what it identifies.
 _JUMBLE = re.compile(r"(?!/)[\w+/=.:-]*?(?=[^\W_]*?\d[A-Za-z]+\d)[^\W_]{20}")
 _IDENTIFIER = re.compile(
@@ -83,5 +90,5 @@ def known_secrets(runner: Runner) -> list[str]:
 
 
 def _named_as_secret(name: str, value: str) -> bool:
-    setting = _SWITCH.fullmatch(value) or (value.isdecimal() and _QUANTITY.search(name))
-    return bool(_SECRET_NAME.search(name) and not _NOT_SECRET_NAME.match(name) and not setting)
+    setting = _SWITCH.fullmatch(value) or (_NUMBER.fullmatch(value) and _QUANTITY.search(name))
+    return bool(_SECRET_NAME.search(_MODELS_TOKEN.sub("", name)) and not setting)

@@ -66,13 +66,16 @@ class Log:
             start += len(line)
         return start
 
-    def keep(self, destination: Path, secrets: Sequence[str]) -> None:
+    def keep(self, destination: Path, secrets: Sequence[str], withheld: Sequence[str]) -> None:
         with destination.open("wb") as kept:
             kept.write(excerpt(self._path, secrets))
             for journal, output in self._children:
                 if kept.tell() < 2 * (_HEAD_BYTES + _TAIL_BYTES):
                     heading = f"\n[oomedic] output that process {journal.pid} sent elsewhere\n"
                     kept.write(heading.encode() + excerpt(output, secrets, share=8))
+            if withheld:
+                note = f"\n[oomedic] withheld for want of --pass-env: {', '.join(withheld)}\n"
+                kept.write(note.encode(errors="replace"))
 
 
 def excerpt(source: Path, secrets: Sequence[str], share: int = 1) -> bytes:

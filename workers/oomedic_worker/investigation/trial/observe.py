@@ -16,7 +16,7 @@ from oomedic.sizes import MIB, format_size
 from oomedic_worker.investigation.meters.journals import Entry, Journal, read_journals
 from oomedic_worker.investigation.meters.meter import Reading, Run, Watch
 from oomedic_worker.investigation.processes import Ending
-from oomedic_worker.investigation.processes.environment import known_secrets
+from oomedic_worker.investigation.processes.environment import known_secrets, secret_variables
 from oomedic_worker.investigation.trial.items import Item, read_session
 from oomedic_worker.investigation.trial.launch import Launch
 from oomedic_worker.investigation.trial.log import Log
@@ -35,7 +35,7 @@ def observe(
     session = read_session(journals)
     items = session.items if session else []
     log = Log(launch.output, journals)
-    log.keep(folder / _LOG_FILE, known_secrets(launch.runner))
+    log.keep(folder / _LOG_FILE, known_secrets(launch.runner), _withheld(launch))
     judge = Judge(launch.config, log, ending)
     outcomes = [(item, judge.item(item)) for item in items]
     judged = judge.trial(
@@ -92,6 +92,11 @@ def observe(
         held_skips=tuple(sorted({e["key"] for each in journals for e in each.all("held_skip")})),
         files=files,
     )
+
+
+def _withheld(launch: Launch) -> list[str]:
+    """Returns the names of the secrets that the test may have missed. The service's are none."""
+    return sorted(name for name in secret_variables(launch.runner) if "OOMEDIC_" not in name)
 
 
 def _masked_id(test: str, asked: Sequence[str], launch: Launch) -> str:
