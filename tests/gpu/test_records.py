@@ -64,6 +64,14 @@ def test_what_the_allocator_caches_is_neither_need_nor_lost_headroom(project, se
     assert sum(site.peak_bytes for site in memory.sites) == memory.need_bytes
 
 
+def test_a_large_expandable_segment_is_counted_once_while_it_is_mapped(project):
+    project.add("def test_it(): take(0.7)")
+    config = project.config(env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+    memory = project.run(config=config).memory
+    assert (torch_need(memory), share(memory, memory.cached_bytes)) == (0.7, 0)
+    assert memory.outside_torch_bytes < 2**31
+
+
 def test_a_graphs_idle_pool_is_need(project):
     project.add("""
     def test_it():

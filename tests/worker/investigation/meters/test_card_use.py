@@ -30,7 +30,7 @@ def test_a_segment_is_firm_while_a_block_of_it_is_used_or_its_pool_is_private():
     segments = Segments(mapped=50, idle_private=0)
     segments.add(1000, 100, private=False)
     segments.add(2000, 7, private=True)
-    assert segments.level(0) == (0, 157, 7, 0)
+    assert segments.level(0) == Level(0, 157, 7)
     for address in (1010, 1090, 5000):
         segments.use(address, 10, 1)
     assert segments.level(0).firm == 117
@@ -38,7 +38,7 @@ def test_a_segment_is_firm_while_a_block_of_it_is_used_or_its_pool_is_private():
     assert segments.level(0).firm == 117
     segments.use(1090, 10, -1)
     segments.remove(2000)
-    assert segments.level(0) == (0, 150, 10, 0)
+    assert segments.level(0) == Level(0, 150, 10)
 
 
 def test_a_spike_between_samples_is_need_and_the_cache_is_not():
@@ -63,6 +63,13 @@ def test_the_need_is_the_same_however_the_driver_and_the_allocator_lag(seed):
 def test_a_pool_is_not_added_to_the_profile_that_came_just_before_it():
     series = levels((1.1, 10, 10), (3.1, 30, 30), (3.2, 10, 10), (3.8, 15, 15))
     assert need(combine(samples(0, 11, 11, 66, 66), [series])) == 66
+
+
+def test_a_slow_mapping_is_not_counted_outside_pytorch_as_well():
+    series = levels((2.5, 0, 0, 60), (6.5, 60, 0), (6.6, 60, 60))
+    moments = combine(samples(1, 1, 11, 31, 31, 56, 61, 61), [series])
+    assert {moment.outside for moment in moments} == {0, GIB}
+    assert max(moment.used for moment in moments) == 61 * GIB
 
 
 def test_a_silent_process_holds_its_memory_until_the_card_shows_it_gone():

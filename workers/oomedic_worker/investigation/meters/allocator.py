@@ -36,7 +36,7 @@ class Allocator:
         levels = [Level(self.journal.entries[0]["time"], 0, 0)]
         for level in heapq.merge(self.history.levels, self._sampled(), key=lambda each: each.time):
             # A doubt is about the level before it.
-            new = levels[-1]._replace(doubt=level.doubt) if level.doubt else level
+            new = level if level.is_exact else Level(*levels[-1][:3], level.more, level.less)
             levels.append(new._replace(time=max(level.time, levels[-1].time)))
         return levels
 
@@ -47,9 +47,10 @@ class Allocator:
             start, end = gaps[bisect.bisect(gaps, since, key=lambda gap: gap[1])]
             if time <= start:
                 continue
-            if doubt := abs(reading["moved"] - earlier["moved"]):
-                yield Level(max(since, start), 0, 0, doubt)
             reserved, private = reading["reserved"], self.history.idle_private_bytes(time)
+            net = reserved - earlier["reserved"]
+            if moved := max(reading["moved"] - earlier["moved"], abs(net)):
+                yield Level(max(since, start), 0, 0, (moved + net) // 2, (moved - net) // 2)
             if private is None:
                 private = reserved if reading["private"] is None else reading["private"]
             firm = min(reading["active"] + reading["stranded"] + private, reserved)

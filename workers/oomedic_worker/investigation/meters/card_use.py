@@ -73,7 +73,7 @@ def deaths(
         if not silent:
             continue
         held = {
-            number: max(level.reserved - level.doubt, 0)
+            number: max(level.reserved - level.less, 0)
             for number, levels in enumerate(series)
             if number not in gone
             for level in [levels[_index(levels, earlier.time)]]
@@ -102,19 +102,19 @@ def _total(series: Sequence[list[Level]]) -> list[Level]:
 def _outside(uses: Sequence[Share], levels: Sequence[Level]) -> Iterator[int]:
     """Yields, for each sample, what is outside PyTorch. Memory that sleeps makes it negative."""
     steps = [levels[0]]
-    steps += [b for a, b in pairwise(levels) if (a.reserved, a.doubt) != (b.reserved, b.doubt)]
+    steps += [b for a, b in pairwise(levels) if (a.reserved, a[3:]) != (b.reserved, b[3:])]
     exact = [
-        None if level.doubt else use.used - level.reserved
+        use.used - level.reserved if level.is_exact else None
         for use in uses
         for level in [steps[_index(steps, use.time)]]
     ]
     outside = 0
     for use, (now, then) in zip(uses, pairwise([*exact, None]), strict=True):
         first, last = (_index(steps, use.time + lag) for lag in (-_LAG_SECONDS, _LAG_SECONDS))
-        possible = [(use.used - level.reserved, level.doubt) for level in steps[first : last + 1]]
+        possible = [(use.used - level.reserved, level) for level in steps[first : last + 1]]
         if all(abs(value - outside) > _ROUNDING for value, _ in possible):
-            least = min(value - doubt for value, doubt in possible)
-            most = max(value + doubt for value, doubt in possible)
+            least = min(value - level.more for value, level in possible)
+            most = max(value + level.less for value, level in possible)
             outside = now if now is not None and now == then else min(max(outside, least), most)
         yield outside
 
@@ -128,7 +128,8 @@ def _dated(
         now = use._replace(used=outside)
         if now[1:] != was[1:]:
             between = levels[_index(levels, was.time) : _index(levels, now.time) + 1]
-            number = min(reversed(range(len(between))), key=lambda index: between[index].firm)
+            sizes = [(level.firm, level.reserved) for level in between]
+            number = min(reversed(range(len(between))), key=sizes.__getitem__)
             # A rise waits for the end of that stretch, and a fall comes at its start.
             ends = between[number + 1].time - _INSTANT if number + 1 < len(between) else now.time
             rose = now.used + now.others > was.used + was.others

@@ -12,8 +12,14 @@ class Level(NamedTuple):
     reserved: int
     # What it could not give back: allocated, split off a block in use, or in a private pool.
     firm: int
-    # How far `reserved` may be off, between two readings.
-    doubt: int = 0
+    # How much more or less the driver may count meanwhile: between two readings, or during a
+    # slow call that the trace shows only when it is done.
+    more: int = 0
+    less: int = 0
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self.more or self.less)
 
 
 @dataclass

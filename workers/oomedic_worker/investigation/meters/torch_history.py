@@ -21,6 +21,9 @@ from oomedic_worker.investigation.meters.stacks import RawFrame, Stacks
 # By address: the stack's number and the requested size.
 _Live = dict[int, tuple[int, int]]
 _MAPPED = {"segment_map": 1, "segment_unmap": -1}
+# These may have been under way since the entry before, and are the doubt of that name till done.
+_SLOW = {"segment_alloc": "more", "segment_map": "more", "segment_unmap": "less"}
+_SLOW_SECONDS = 0.05
 
 
 class TorchHistory:
@@ -74,14 +77,17 @@ class TorchHistory:
             self._numbers.append(self._stacks.number(self._frames[frame] for frame in stack))
         trace, covered = self._trace(piece), self._time
         state, segments = self._before(piece, trace)
-        self._advance(trace[0][3] if trace else None, piece)
         if self._device in piece["overrun"]:
+            self._advance(trace[0][3] if trace else None, piece)
             self.gaps.append((covered, self._time))
         self._jump(state)
         self.levels.append(segments.level(self._time))
         private = {each["address"] for each in self._segments(piece) if _is_private(each)}
         for action, address, size, time_us, stack, pooled in trace:
+            was = self._time
             self._advance(time_us, piece)
+            if action in _SLOW and self._time - was > _SLOW_SECONDS:
+                self.levels.append(segments.level(was)._replace(**{_SLOW[action]: size}))
             if action == "alloc":
                 number, working = self._numbers[stack]
                 state[address] = number, size
