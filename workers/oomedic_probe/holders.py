@@ -22,6 +22,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from oomedic_probe.session import Session
 
+    _Unmeasured = Callable[[], AbstractContextManager[Any]]
+
 # Of CPU time, so that a busy machine gives the same answer.
 _SECONDS = 10
 # An autotuner may log thousands of errors.
@@ -29,12 +31,11 @@ _MOST_LOOKS = 3
 _MOST_BUFFERS = 20_000
 _MOST_HOLDERS = 12
 _LEAST_BYTES = 2**20
-_REFUSED = re.compile(r"MemoryError|allocate memory|bad_alloc|out of memory", re.IGNORECASE)
+REFUSAL = re.compile(r"MemoryError|allocate memory|bad_alloc|out of memory", re.IGNORECASE)
 _HOW = {
     "graph": "a tensor's autograd graph, with the activations saved in it",
     "view": "a view, which keeps the whole of a larger tensor",
 }
-_Unmeasured = Callable[[], AbstractContextManager[Any]]
 _watch: _Watch | None = None
 
 
@@ -93,7 +94,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 def _is_refusal(error: BaseException) -> bool:
     texts = [type(error).__name__, *(each for each in error.args if isinstance(each, str))]
-    return any(map(_REFUSED.search, texts))
+    return any(map(REFUSAL.search, texts))
 
 
 def find_holders(frames: list[FrameType], device: str, deadline: float) -> list[dict[str, Any]]:

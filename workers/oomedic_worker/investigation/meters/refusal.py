@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 
 from oomedic.memory.record import Frame
+from oomedic_probe.holders import REFUSAL
 from oomedic_worker.investigation.meters.meter import Run
 from oomedic_worker.investigation.meters.stacks import RawFrame, Stacks
 
 _FRAME = re.compile(r'  File "([^"]{1,1000})", line (\d{1,9}), in (\S{1,200})')
 # After a logger's prefix, if any.
 _EXCEPTION = re.compile(r"(?:^|\S )[\w.]{0,200}(?:Error|Exception)(?::|$)")
-_REFUSED = re.compile(r"MemoryError|allocate memory|bad_alloc|out of memory", re.IGNORECASE)
 
 
 def refused_stack(run: Run) -> tuple[Frame, ...]:
@@ -27,7 +27,7 @@ def _lines(run: Run) -> Iterator[str]:
         for report in journal.all("report"):
             if report["time"] >= run.since:
                 yield from report.get("error", "").splitlines()
-    for log in run.folder.glob("log.txt"):
+    if (log := run.folder / "log.txt").exists():
         with log.open(errors="replace") as lines:
             yield from lines
 
@@ -44,7 +44,7 @@ def first_refusal(lines: Iterable[str]) -> list[RawFrame]:
         elif source_follows and "    " in line:
             pass
         elif frames and _EXCEPTION.search(line.rstrip()):
-            if _REFUSED.search(line):
+            if REFUSAL.search(line):
                 return frames
             frames = []
         source_follows = bool(frame)
