@@ -36,6 +36,8 @@ def own_trials(inquiry: Inquiry) -> list[Trial]:
 def find_fit(inquiry: Inquiry, own: Trial, more_passes: int) -> Fit:
     """`own` is the test as written. What is found is run `more_passes` more times."""
     try:
+        if own.safe and (shared := _try_others_settings(inquiry, more_passes)):
+            return shared
         if own.safe:
             if (unsafe := confirm(inquiry.lab, inquiry.unwaive, own, more_passes)) is None:
                 detail = "The test ran out of memory at the failing commit, and at the tip it fits"
@@ -51,6 +53,21 @@ def find_fit(inquiry: Inquiry, own: Trial, more_passes: int) -> Fit:
         where = f"with {describe_remedy(flaky.remedy)}" if patched else "at its own settings"
         return Fit((comes_and_goes(where, flaky.runs),))
     return Fit((*allocator.checks, *tuned.checks), tuned.remedy, tuned.patched, tuned.notes)
+
+
+def _try_others_settings(inquiry: Inquiry, more_passes: int) -> Fit | None:
+    """The test fits here as it is, but one patch must serve the platform that needs a setting."""
+    start = inquiry.job.start
+    if start is None or not start.settings:
+        return None
+    remedy = inquiry.remedy(settings=start.settings)
+    trial = inquiry.lab.run("search", remedy)
+    if not trial.safe or confirm(inquiry.lab, remedy, trial, more_passes):
+        return None
+    detail = (
+        "At the tip the test fits as it is, and also at the settings that another platform needs"
+    )
+    return Fit((_fits(inquiry, trial, detail, "safe_setting"),), remedy, trial)
 
 
 def _try_allocator(inquiry: Inquiry, own: Trial, more_passes: int) -> Fit:

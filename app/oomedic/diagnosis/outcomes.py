@@ -1,5 +1,7 @@
 """Reads how a trial ended, and says it in words that hold none of the test's own output."""
 
+import re
+
 from oomedic.memory.blame import Blame
 from oomedic.memory.record import Frame
 from oomedic.records.nodeid import NodeId
@@ -54,7 +56,8 @@ def lost_cases(test: str, before: Trial, after: Trial) -> list[str]:
     function = NodeId.parse(test).base
     passed = {case.test for case in after.cases if case.outcome == "passed"}
     return [
-        case.test
+        # A subtest's label holds values of the test, which are not to be published.
+        re.sub(r" \[.*", " (a subtest)", case.test, flags=re.DOTALL)
         for case in before.cases
         if case.test.partition("[")[0].rstrip() == function
         and case.outcome != "skipped"

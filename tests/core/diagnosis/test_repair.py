@@ -305,3 +305,9 @@ def test_one_failure_of_a_test_with_no_knob_is_no_regression():
 def test_the_allocator_is_not_tried_on_a_run_that_a_leak_has_filled():
     lab = script(replace(FITS, stranded=200), leak=300)
     assert (lab.repair().verdict, "allocator" in lab.purposes) == ("leak", False)
+
+
+def test_a_platform_that_is_already_fixed_confirms_the_settings_that_another_needs():
+    lab, start = script(per_sample=6), {"settings": {"batch_size": 32}}
+    assert lab.repair(failed="base", start=start).pull_request == "ready"
+    assert lab.diagnosis.remedy.settings == start["settings"]
