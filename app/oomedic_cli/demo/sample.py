@@ -15,7 +15,6 @@ from oomedic_worker.investigation.checkout import git
 MEMORY_LIMIT_BYTES = 4 * GIB
 PLATFORM = "H100"
 LABELS = ("self-hosted", "gpu")
-PASSING_TEST = "test_generation.py::test_small_model"
 # Its KV pool leaves no room for the graphs: tuning.
 GREEDY_TEST = "test_generation.py::test_long_context"
 LEAKING_TEST = "test_generation.py::test_logprobs"
@@ -54,17 +53,10 @@ class Sample:
     path: Path
     # Every test passes.
     green: str
-    # The commit that brought the leak, and the line that allocates what is kept.
-    leak_commit: str
-    leak_line: str
     # Two tests run out of memory, and are not waived yet.
     failed: str
     # The same code, with both tests waived: the tip of `main`.
     tip: str
-
-    def leak_fix(self) -> dict[str, str]:
-        """The real fix of the leak, as the new text of each file."""
-        return {_SAMPLER: (_FILES / _SAMPLER).read_text()}
 
     def run_ci(self, *tests: str, commit: str | None = None) -> subprocess.CompletedProcess[str]:
         """Runs the tests under the limit, by default at the failed commit. `stdout` is the log."""
@@ -122,13 +114,11 @@ def build_sample(folder: Path) -> Sample:
 
     _git(folder, "init", "--quiet", "--initial-branch=main")
     green = commit("Add the engine and its tests", _TESTS)
-    leak = commit("Keep logprobs for streaming", _SAMPLER, "            del self.recent[:-1]\n")
+    commit("Keep logprobs for streaming", _SAMPLER, "            del self.recent[:-1]\n")
     failed = commit("Give the long-context test a larger KV cache", _TESTS, "=0.7)", "=0.95)")
     waivers = "".join(
         f"full:{PLATFORM}/{test} SKIP (https://bugs.example/{number})\n"
         for number, test in enumerate((GREEDY_TEST, LEAKING_TEST), 1041)
     )
     tip = commit("Waive two tests that run out of memory", _WAIVES, new=waivers)
-    lines = (folder / _SAMPLER).read_text().splitlines()
-    line = next(number for number, text in enumerate(lines, 1) if "recent.append" in text)
-    return Sample(folder, green, leak, f"{_SAMPLER}:{line}", failed, tip)
+    return Sample(folder, green, failed, tip)
