@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from oomedic.records.commit import short_sha
 from oomedic_service.ci.download import Absent
 from oomedic_service.ci.events import Checkout, FailedBuild, FailedJob
 from oomedic_service.ci.known import SYSTEMS
@@ -27,7 +28,7 @@ def place_build(context: Context, build: FailedBuild) -> FailedJob | Decision:
     if not checkouts:
         text = "The build has no git checkout, and no parameter that holds a commit."
         return Decision(Reason.UNKNOWN_ORIGIN, text)
-    commits = ", ".join(each.commit[:10] for each in checkouts)
+    commits = ", ".join(short_sha(each.commit) for each in checkouts)
     return Decision(Reason.UNWATCHED, f"No repository in OOMEDIC_REPOSITORIES has {commits}.")
 
 

@@ -23,7 +23,7 @@ from oomedic_service.github.requests import request_refresh
 from oomedic_service.intake import commands, failures, provenance, trust
 from oomedic_service.intake.builds import place_build
 from oomedic_service.intake.reasons import Decision, Effect, Reason, together
-from oomedic_service.intake.sightings import sight
+from oomedic_service.intake.sightings import gather_sightings
 from oomedic_service.queue.work import Claim, Later
 from oomedic_service.repositories import config_of, read_repository
 from oomedic_service.store.columns import now
@@ -108,7 +108,7 @@ def _consider(
     repository = read_repository(context, claim, name, delivery.received_at)
     match event:
         case FailedJob():
-            return _failed_job(context, repository, event, _patience(context, delivery) > 0)
+            return _failed_job(context, repository, event, _seconds_to_wait(context, delivery) > 0)
         case Command():
             return commands.consider(context, repository, event)
         case PullRequestChanged():
@@ -136,17 +136,17 @@ def _failed_job(
             return Decision(origin.reason, f"The job checked out another commit. {origin.text}")
     if origin.pull:
         job = job.model_copy(update={"commit": origin.pull.head_sha})
-    seen = sight(context, access, repository, job, origin, reading, patient=patient)
+    seen = gather_sightings(context, access, repository, job, origin, reading, patient=patient)
     if isinstance(seen, Decision):
         return seen
     tests = len({finding.test for finding in reading.log.findings if finding.test})
     rest = f"Of {tests} tests, the first {MAX_TESTS_PER_JOB} count." * (tests > MAX_TESTS_PER_JOB)
     return lambda session: together(
-        [failures.record(session, repository, job, origin, each) for each in seen], rest
+        [failures.record_failure(session, repository, job, origin, each) for each in seen], rest
     )
 
 
-def _patience(context: Context, delivery: Delivery) -> float:
+def _seconds_to_wait(context: Context, delivery: Delivery) -> float:
     """Returns the seconds for which a log or a history that is not there is still waited for."""
     waited = now() - (delivery.log_missing_since or now())
     return context.settings.log_wait_seconds - waited.total_seconds()
@@ -156,7 +156,7 @@ def _wait(
     context: Context, claim: Claim, delivery: Delivery, event: Event, error: NotYet
 ) -> Decision:
     """Raises `Later` while there is time left."""
-    if (left := _patience(context, delivery)) <= 0:
+    if (left := _seconds_to_wait(context, delivery)) <= 0:
         if isinstance(error, Absent) and isinstance(event, FailedJob) and event.cancelled:
             return Decision(Reason.NO_OOM, "The job was cancelled, and left no log.")
         return Decision(Reason.NO_LOG, f"The log did not appear in time: {error}.")

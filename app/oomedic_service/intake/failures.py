@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from oomedic.config import Config
 from oomedic.logs.finding import Finding
+from oomedic.records.commit import short_sha
 from oomedic_service.bugs import ledger, proposals
 from oomedic_service.bugs.recurrence import Standing, judge_failure
 from oomedic_service.ci.events import FailedJob
@@ -42,7 +43,7 @@ class Sighting(NamedTuple):
     job_key: str
 
 
-def record(
+def record_failure(
     session: Session, repository: Repository, job: FailedJob, origin: Origin, seen: Sighting
 ) -> Decision:
     bug = ledger.bug_row(session, repository, seen.test)
@@ -60,7 +61,7 @@ def record(
     if not ledger.has_failure(
         session, bug, Failure.commit == job.commit, Failure.platform == failure.platform
     ):
-        ledger.note(session, bug, "failed", _account(job, origin, seen))
+        ledger.note(session, bug, "failed", _history_line(job, origin, seen))
     session.add(failure)
     session.flush()
     bug.count += 1
@@ -69,7 +70,8 @@ def record(
         return proposals.answer_failure(session, bug, failure, before_fix=seen.before_fix)
     failure.open = not seen.before_fix
     if reason == Reason.REOPENED:
-        ledger.note(session, bug, "reopened", f"It ran out of memory again at {job.commit[:10]}.")
+        text = f"It ran out of memory again at {short_sha(job.commit)}."
+        ledger.note(session, bug, "reopened", text)
     if reason in (Reason.OPENED, Reason.REOPENED):
         rounds.begin(session, bug, "The test ran out of memory again.")
     elif reason == Reason.COUNTED and new_place:
@@ -122,9 +124,10 @@ def _standing(session: Session, bug: Bug, job: FailedJob, seen: Sighting) -> Sta
     )
 
 
-def _account(job: FailedJob, origin: Origin, seen: Sighting) -> str:
+def _history_line(job: FailedJob, origin: Origin, seen: Sighting) -> str:
     where = f" in #{origin.pull.number}" if origin.pull else ""
-    text = f"The job {job.name} ran out of memory at {job.commit[:10]}{where}."
+    text = f"The job {job.name} ran out of memory at {short_sha(job.commit)}{where}."
     if seen.checked_out:
-        text += f" Its log shows a checkout of {seen.checked_out[:10]}, which trials do not run."
+        other = short_sha(seen.checked_out)
+        text += f" Its log shows a checkout of {other}, which trials do not run."
     return text

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import select
 
 from oomedic.logs.finding import Finding
-from oomedic.report import redact
+from oomedic.redaction import redact
 from oomedic.sizes import format_size
 from oomedic_service.ci.events import FailedJob
 from oomedic_service.ci.history import last_green
@@ -24,7 +24,7 @@ from oomedic_service.store.models import Bug, Failure, Repository
 _MAX_TEXT = 8000
 
 
-def sight(
+def gather_sightings(
     context: Context,
     access: Access,
     repository: Repository,
@@ -40,7 +40,7 @@ def sight(
     printed = [*dict.fromkeys(each.test for each in reading.log.findings if each.test)]
     del printed[MAX_TESTS_PER_JOB:]
     # An id that already names a bug needs no looking up.
-    known = _fixes(context, repository, printed)
+    known = _fix_commits(context, repository, printed)
     tests = {each: each if each in known else name_test(tree, config, each) for each in printed}
     by_place: dict[tuple[str, str], Finding] = {}
     for finding in reading.log.findings:
@@ -50,13 +50,13 @@ def sight(
                 (test, platform), _cleaned(finding, test, access.settings.secrets())
             )
     if not by_place:
-        return _nothing(reading, access.settings.secrets())
+        return _why_no_bug(reading, access.settings.secrets())
 
     # In the order of their tests, so that two jobs lock their bugs in the same order.
     found = [(test, finding) for (test, _), finding in sorted(by_place.items())]
-    good = _good(context, access, repository, job, origin, found, patient)
+    good = _last_green_commit(context, access, repository, job, origin, found, patient)
     checked_out = reading.log.commit if job.commit not in reading.log.commits else None
-    fixes = _fixes(context, repository, [test for test, _ in found])
+    fixes = _fix_commits(context, repository, [test for test, _ in found])
     # A fix that a force-push took off the branch excuses no failure.
     lacks = {
         fix: not repo.is_ancestor(fix, job.commit)
@@ -78,14 +78,16 @@ def _platform(repository: Repository, job: FailedJob, finding: Finding) -> str |
     return place.platform
 
 
-def _fixes(context: Context, repository: Repository, tests: list[str]) -> dict[str, str | None]:
-    """For each of these tests that has a bug, the commit of its last fix."""
+def _fix_commits(
+    context: Context, repository: Repository, tests: list[str]
+) -> dict[str, str | None]:
+    """Returns the commit of the last fix of each of these tests that has a bug."""
     bugs = select(Bug.test, Bug.fix_commit).filter_by(repository_id=repository.id)
     with context.session() as session:
         return dict(session.execute(bugs.where(Bug.test.in_(tests))).all())
 
 
-def _nothing(reading: Reading, secrets: Sequence[str]) -> Decision:
+def _why_no_bug(reading: Reading, secrets: Sequence[str]) -> Decision:
     if reading.log.findings:
         first = reading.log.findings[0]
         words = redact(first.message[:_MAX_TEXT], secrets)[:300]
@@ -99,7 +101,7 @@ def _nothing(reading: Reading, secrets: Sequence[str]) -> Decision:
 
 
 def _cleaned(finding: Finding, test: str, secrets: Sequence[str]) -> Finding:
-    """Without secrets, and with the earlier tests spelt as this one now is."""
+    """Returns the finding without secrets, and with earlier tests spelt as this one now is."""
     printed, path = str(finding.test).partition("::")[0], test.partition("::")[0]
     dropped = printed.removesuffix(path) if printed.endswith(path) else ""
     added = path.removesuffix(printed) if path.endswith(printed) else ""
@@ -113,7 +115,7 @@ def _cleaned(finding: Finding, test: str, secrets: Sequence[str]) -> Finding:
     )
 
 
-def _good(
+def _last_green_commit(
     context: Context,
     access: Access,
     repository: Repository,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from oomedic.records.commit import short_sha
 from oomedic_service.github import BRANCH_PREFIX
 from oomedic_service.github.records import Pull
 from oomedic_service.intake.reasons import Decision, Reason
@@ -34,7 +35,7 @@ class Origin:
 
 
 def judge(found: Provenance) -> Origin | Decision:
-    pull, commit = found.pull, found.commit[:10]
+    pull, commit = found.pull, short_sha(found.commit)
     branch = pull.head_branch if pull else found.branch or ""
     if found.own_workflow or branch.startswith(BRANCH_PREFIX):
         return Decision(Reason.OWN_RUN, "The run is oomedic's own.")
