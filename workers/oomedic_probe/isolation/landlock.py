@@ -44,10 +44,10 @@ def enter(plan: Plan) -> None:
     protected = plan.environments if plan.installing else []
     closed = {*plan.hidden, *protected}
     way = {folder for path in closed for folder in path.parents}
-    _make_room(plan)
+    room = _make_room(plan)
     open_way = (folder for folder in way if not closed.intersection([folder, *folder.parents]))
     beside = [entry for folder in open_way for entry in folder.iterdir()] if way else [Path("/")]
-    for path in {*beside, *plan.shown} - way - closed:
+    for path in {*beside, *plan.shown, *room} - way - closed:
         allow(path, everything)
     for path in (*plan.read_only, *protected):
         allow(path, _READ)
@@ -55,16 +55,21 @@ def enter(plan: Plan) -> None:
     call("apply it", "syscall", _RESTRICT_SELF, rules, 0)
 
 
-def _make_room(plan: Plan) -> None:
-    """Gives the command another home or temporary folder, where its own can take no new entry."""
+def _make_room(plan: Plan) -> list[Path]:
+    """Gives the command another home or temporary folder, where its own can take no new entry.
+
+    Returns the new home, if there is one.
+    """
     # With the environments even in a trial, which must have the home that its set-up had.
     way = {folder for path in (*plan.hidden, *plan.environments) for folder in path.parents}
     if Path(tempfile.gettempdir()).resolve() in way:
         os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="t", dir=plan.scratch)
     home = Path.home().resolve()
-    if home in way:
-        _link_entries(home, home / _STAND_IN, way, set(plan.hidden))
-        os.environ["HOME"] = str(home / _STAND_IN)
+    if home not in (*way, *plan.hidden):
+        return []
+    _link_entries(home, home / _STAND_IN, way, set(plan.hidden))
+    os.environ["HOME"] = str(home / _STAND_IN)
+    return [home / _STAND_IN]
 
 
 def _link_entries(real: Path, stand_in: Path, way: set[Path], hidden: set[Path]) -> None:

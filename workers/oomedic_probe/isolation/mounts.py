@@ -32,7 +32,7 @@ def enter(plan: Plan) -> None:
     kept = {path: os.open(path, os.O_PATH) for path in (*plan.shown, *plan.read_only)}
     for path in plan.hidden:
         if path.is_dir():
-            _mount("tmpfs", path, kind="tmpfs", options="mode=700")
+            _cover(path)
         else:
             _mount(os.devnull, path, _BIND)
     for path, descriptor in kept.items():
@@ -41,6 +41,15 @@ def enter(plan: Plan) -> None:
     # The folder in which this process stands would lead back under the mounts.
     os.chdir("/")
     give_up_prying()
+
+
+def _cover(folder: Path) -> None:
+    """Leaves only the folder's links to other folders, such as a model cache on a larger disk."""
+    entries = (entry for entry in folder.iterdir() if entry.is_symlink())
+    links = {link: link.resolve() for link in entries if os.path.isdir(link)}  # noqa: PTH112
+    _mount("tmpfs", folder, kind="tmpfs", options="mode=700")
+    for link, target in links.items():
+        link.symlink_to(target)
 
 
 def _protect(environment: Path, plan: Plan, user: int) -> bool:

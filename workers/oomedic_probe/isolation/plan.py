@@ -32,7 +32,8 @@ class Plan:
         self.hidden = _outermost(secret)
         named = _reachable(_paths_in([*orders["words"], *os.environ.values()]))
         # A hidden home may hold the checkout, a model cache or the tests' Python.
-        used = [*named, *_environments(named), *_reachable(["~/.cache", str(self.scratch.parent)])]
+        usual = _reachable(["~/.cache", "~/.local", str(self.scratch.parent)])
+        used = [*named, *_environments(named), *_base_pythons(_environments(named)), *usual]
         holders = {folder for path in secret for folder in (path, *path.parents)}
         self.shown = _outermost(
             path for path in set(used) - holders if path.is_dir() and self._hides(path)
@@ -74,6 +75,11 @@ def _environments(paths: Iterable[Path]) -> list[Path]:
         for folder in folders
         if any(os.access(folder / mark, os.F_OK) for mark in _MARKS_OF_AN_ENVIRONMENT)
     ]
+
+
+def _base_pythons(environments: Iterable[Path]) -> list[Path]:
+    """Returns the installations that the environments were made from, such as uv's or pyenv's."""
+    return [(folder / "bin/python").resolve().parent.parent for folder in environments]
 
 
 def _outermost(paths: Iterable[Path]) -> list[Path]:

@@ -79,6 +79,30 @@ def test_no_secret_can_be_read_and_all_else_works(machine, method, user):
     assert output_of(reading, machine, runner_on(machine, wrapper, "never")).count(SECRET) == 5
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_service_account_keeps_its_python_and_caches_in_a_hidden_home(
+    machine, method, monkeypatch
+):
+    home = machine / "account"
+    files = ("oomedic.env", "venv/pyvenv.cfg", ".local/lib/package", "uv/3.12/bin/python")
+    for name in (*files, "../disk/hub/weights"):
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(SECRET if name == "oomedic.env" else "there\n")
+    (home / "venv/bin").mkdir()
+    (home / "venv/bin/python").symlink_to(home / "uv/3.12/bin/python")
+    (home / ".cache").symlink_to(machine / "disk")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{home}/venv/bin")
+    if not works(machine, METHODS[method]):
+        pytest.skip(f"this kernel does not offer {method}")
+    script = f"""
+    set -e; cat {home}/venv/bin/python ~/.local/lib/package ~/.cache/hub/weights
+    mkdir ~/.triton; cat ~/oomedic.env 2>/dev/null || true
+    """
+    runner = Runner(wrapper=METHODS[method], hidden=(home,), hide_secrets="always")
+    assert output_of(script, machine, runner) == "there\n" * 3
+
+
 def works(machine, wrapper):
     try:
         output_of("true", machine, runner_on(machine, wrapper))
