@@ -1,6 +1,5 @@
 """The evidence of an investigation, written for the reviewer who asks what took the memory."""
 
-from oomedic.redaction import redact
 from oomedic.report.breakdown import compared_trials
 from oomedic.report.files import SNAPSHOT_FILE, render_files
 from oomedic.report.links import Links
@@ -19,7 +18,6 @@ __all__ = [
     "fence",
     "headline",
     "link",
-    "redact",
     "render_files",
     "render_html",
     "render_markdown",

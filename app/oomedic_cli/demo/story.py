@@ -16,6 +16,7 @@ from rich.markdown import Markdown
 from rich.syntax import Syntax
 
 from oomedic.errors import OomedicError
+from oomedic.records.commit import short_sha
 from oomedic.sizes import exact_size, format_size
 from oomedic_cli.demo import sample as samples
 from oomedic_cli.demo.stage import Stage, open_stage
@@ -131,7 +132,7 @@ def report_job(
     repository: Repository, run: subprocess.CompletedProcess[str], commit: str, *, send: bool
 ) -> None:
     """Records a CI job with its real log, and with `send` delivers its webhook."""
-    progress.print(f"   {commit[:9]}: {run.stdout.strip().splitlines()[-1].strip('= ')}")
+    progress.print(f"   {short_sha(commit)}: {run.stdout.strip().splitlines()[-1].strip('= ')}")
     conclusion = "failure" if run.returncode else "success"
     job = repository.finish_job(
         run.stdout, labels=samples.LABELS, conclusion=conclusion, commit=commit, send=send
