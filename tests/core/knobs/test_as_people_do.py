@@ -235,6 +235,7 @@ def test_the_architecture_picks_its_branch(tmp_path, condition, platforms, value
     [
         ("", "mocker.patch.object(sizes.Quiz, 'ANSWER', 8192)"),
         ("", "mocker.patch('sizes.Quiz.ANSWER', new=8192)"),
+        ("", "mocker.patch.multiple(sizes.Quiz, ANSWER=8192)"),
         ("", "mocker.setattr(sizes, 'Quiz', Long)"),
         ("@mock.patch.object(sizes.Quiz, 'ANSWER', 8192)", "pass"),
     ],
@@ -252,6 +253,24 @@ def test_a_patched_constant_has_its_patched_value(tmp_path, decorator, statement
     """
     tree = project(tmp_path, source, {"tests/sizes.py": "class Quiz:\n    ANSWER = 256\n"})
     assert written(tree, "test_a") == {"max_seq_len": 8192}
+
+
+def test_a_patch_ends_with_its_block_unless_a_fixture_yields_in_it(tmp_path):
+    source = """
+        import pytest
+        from unittest.mock import patch
+        class Quiz:
+            ANSWER = BATCH = 256
+        @pytest.fixture
+        def small():
+            with patch.object(Quiz, "BATCH", 8):
+                yield
+        def test_a(small):
+            with patch.object(Quiz, "ANSWER", 8192):
+                pass
+            LLM("m", max_seq_len=Quiz.ANSWER, max_batch_size=Quiz.BATCH)
+    """
+    assert written(project(tmp_path, source), "test_a") == {"max_seq_len": 256, "max_batch_size": 8}
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,8 @@ class Trace:
         # The undecided conditions that the current statement is under.
         self.conditions: tuple[Site, ...] = ()
         self.asserting = False
+        # Each attribute that a mock has replaced: its owner, its name and its value before.
+        self.patches: list[tuple[Value, Value, Value]] = []
         # Whether a variable's default was taken for a path.
         self.assumed_path = False
         module = Site(repository.test_source, repository.test_source.module)

@@ -26,7 +26,6 @@ from oomedic.knobs._trace.values import (
     External,
     Instance,
     Mapping,
-    Module,
     Sequence,
     Value,
     clone,
@@ -36,7 +35,7 @@ from oomedic.knobs._trace.values import (
     unknown,
 )
 
-_PATCHES = re.compile(r"(^|\.)patch(\.object)?$")
+_PATCHES = re.compile(r"(^|\.)patch(\.object|\.multiple)?$")
 
 
 def architecture(node: ast.Call, frame: Frame, site: Site) -> Value | None:
@@ -146,21 +145,28 @@ def _patch_dict(call: Call) -> Value:
 
 def _patch(call: Call) -> Value | None:
     """`patch` and `setattr` of mock and monkeypatch, given an object and a name, or a path."""
-    given, trace = call.arguments.positional, call.frame.trace
-    if isinstance(path := known(call[0]), str):
-        given = [names.at_path(path.rpartition(".")[0], call.frame, call.site)]
-        given += [Const(last_name(path)), *call.arguments.positional[1:]]
-    arguments = Arguments(given, call.arguments.keywords)
-    value = arguments.get(2, "new" if "new" in arguments.keywords.items else "value")
-    if value is ABSENT:
+    given, keywords = call.arguments.positional, call.arguments.keywords
+    path = known(call[0])
+    if dotted(call.site.node).endswith("multiple"):
+        owner = names.at_path(path, call.frame, call.site) if isinstance(path, str) else call[0]
+        for name, value in keywords.items.items():
+            _replace(owner, Const(name), value, call)
         return None
-    owner, name = given[0], given[1] if given[1:] else ABSENT
-    if isinstance(owner, Module) and (source := trace.repository.source(owner.path)):
-        trace.module(source).own(render(name))
-        trace.module(source).names[render(name)] = value
-    else:
-        statements.store(owner, name, value, call.site, call.frame)
+    if isinstance(path, str):
+        owner = names.at_path(path.rpartition(".")[0], call.frame, call.site)
+        given = [owner, Const(last_name(path)), *given[1:]]
+    value = Arguments(given, keywords).get(2, "new" if "new" in keywords.items else "value")
+    if value is ABSENT or not given[1:]:
+        return None
+    _replace(given[0], given[1], value, call)
     return value
+
+
+def _replace(owner: Value, name: Value, value: Value, call: Call) -> None:
+    trace = call.frame.trace
+    old = names.attribute(owner, render(name), call.site, trace)
+    statements.store(owner, name, value, call.site, call.frame)
+    trace.patches.append((owner, name, old))
 
 
 def _getenv(call: Call) -> Value | None:
@@ -206,7 +212,7 @@ _FUNCTIONS: dict[str, Callable[[Call], Value | None]] = {
                           if isinstance(call[0], Instance) else None,
     "functools.partial": _partial,
     "os.getenv": _getenv, "os.putenv": _set_variable, "*.patch.dict": _patch_dict,
-    "*.patch.object": _patch, "*.mock.patch": _patch,
+    "*.patch.object": _patch, "*.patch.multiple": _patch, "*.mock.patch": _patch,
     "os.path.join": lambda call: strings.join_path(call.arguments.positional, call.site),
     "pathlib.Path": lambda call: strings.join_path(call.arguments.positional, call.site),
     "os.path.dirname": _dirname,

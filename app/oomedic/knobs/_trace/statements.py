@@ -18,6 +18,7 @@ from oomedic.knobs._trace.values import (
     Function,
     Instance,
     Mapping,
+    Module,
     Sequence,
     UndecidedError,
     Value,
@@ -89,15 +90,22 @@ def store(owner: Value, key: Value, value: Value, site: Site, frame: Frame) -> N
                 containers.put(each, key_of(key), value, containers.doubt(each, conditions))
             except UndecidedError:
                 each.gaps.append(site)
-        elif isinstance(each, Class) and isinstance(position, str):
-            earlier = names.inherited(each, position, site, frame.trace)
+        elif isinstance(position, str) and (scope := _scope_of(each, frame)):
+            earlier = scope.own(position) or names.inherited(each, position, site, frame.trace)
             doubted = either((value, earlier), conditions[0]) if earlier and conditions else value
-            each.frame.names[position] = doubted
+            scope.names[position] = doubted
         elif isinstance(each, Sequence) and isinstance(position, int):
             with suppress(IndexError):
                 condition = containers.doubt(each, conditions)
                 earlier = each.items[position]
                 each.items[position] = either((value, earlier), condition) if condition else value
+
+
+def _scope_of(owner: Value, frame: Frame) -> Frame | None:
+    """Returns where a class or a module keeps its attributes."""
+    if isinstance(owner, Module) and (source := frame.trace.repository.source(owner.path)):
+        return frame.trace.module(source)
+    return owner.frame if isinstance(owner, Class) else None
 
 
 def _assign(node: ast.Assign | ast.AnnAssign, frame: Frame) -> None:
@@ -206,6 +214,7 @@ def _for(node: ast.For | ast.AsyncFor, frame: Frame) -> Flow | None:
 
 
 def _with(node: ast.With | ast.AsyncWith, frame: Frame) -> Flow | None:
+    count, yields = len(frame.trace.patches), len(frame.yielded)
     for item in node.items:
         site = frame.site(item.context_expr)
         value = expressions.evaluate(item.context_expr, frame)
@@ -216,7 +225,12 @@ def _with(node: ast.With | ast.AsyncWith, frame: Frame) -> Flow | None:
                 value = calls.enter(method, Arguments([], Mapping({})), site, frame.trace)
         if item.optional_vars:
             assign(item.optional_vars, value, frame)
-    return run_block(node.body, frame)
+    patches = frame.trace.patches[count:]
+    flow = run_block(node.body, frame)
+    # After a `yield` in the block, the test runs inside it.
+    for owner, key, before in reversed(patches) if len(frame.yielded) == yields else ():
+        store(owner, key, before, frame.site(node), frame)
+    return flow
 
 
 def _try(node: ast.Try, frame: Frame) -> Flow | None:
