@@ -15,5 +15,5 @@ def python():
     command = [chosen, "-c", _CHECK, "torch", "transformers", "pytest"]
     if subprocess.run(command, check=False).returncode:
         assert chosen == sys.executable, f"{chosen} lacks torch, transformers or pytest"
-        pytest.skip("needs torch and transformers; see OOMEDIC_TEST_PYTHON in docs/meters.md")
+        pytest.skip("needs torch and transformers; see OOMEDIC_TEST_PYTHON in docs/contributing.md")
     return chosen
