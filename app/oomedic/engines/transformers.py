@@ -48,7 +48,11 @@ ENGINE = Engine(
     sections={_BATCHING: "transformers.ContinuousBatchingConfig"},
     launchers=r"generate_batch|init_continuous_batching|continuous_batching_context_manager",
     lines=(Line("available for cache allocation", r"allocation: <<planned>> (?P<unit>MB)"),),
-    pool_frames=("transformers/generation/continuous_batching/cache.py:__init__",),
+    pool_frames=(
+        "transformers/generation/continuous_batching/cache.py:__init__",
+        # The fraction pays for the attention masks too, and they can be far larger than the cache.
+        "transformers/generation/continuous_batching/input_outputs.py:_setup_static_tensors",
+    ),
     # DynamicCache, StaticCache and their kin.
     cache_frames=("transformers/cache_utils.py:*",),
 )

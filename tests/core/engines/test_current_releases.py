@@ -80,6 +80,11 @@ def stack(place):
         ("vllm/v1/worker/gpu/model_runner.py:execute_model", False, False),
         ("python/sglang/srt/mem_cache/memory_pool.py:__init__", True, False),
         ("src/transformers/cache_utils.py:DynamicLayer.update", True, True),
+        (
+            "transformers/generation/continuous_batching/input_outputs.py:_setup_static_tensors",
+            True,
+            False,
+        ),
         ("my_transformers/cache_utils.py:update", False, False),
         ("own/blocks.py:build", True, False),
         ("own/blocks.py:step", False, False),
