@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup, escape
 
+from oomedic.records.commit import short_sha
 from oomedic_service.store.columns import now
 
 # Controls, and the marks that reverse text, with which one name could pose as another.
@@ -67,5 +68,5 @@ def link_bugs(sentence: str) -> Markup:
 def short_commit(commit: str) -> str:
     """It may be a branch's name."""
     if re.fullmatch(r"[0-9a-f]{40,64}", commit):
-        return commit[:9]
+        return short_sha(commit)
     return commit if len(commit) <= 30 else f"{commit[:29]}…"
