@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import time
@@ -50,8 +51,8 @@ class Journal:
     def attempt(self, action: str) -> Iterator[None]:
         try:
             yield
-        except MemoryError:
-            pass  # The process is at its limit, which is what the trial is there to see.
         except Exception as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+                return  # The process is at its limit, which is what the trial is there to see.
             # Not the error's text: it may hold the test's data, and this sentence is published.
             self.limit(f"The probe could not {action}: {type(error).__name__}.")
