@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from oomedic.errors import InputError
-from oomedic_service.bugs import ledger, lifecycle, proposals, replies
+from oomedic_service.bugs import followers, ledger, lifecycle, proposals, replies
 from oomedic_service.bugs.states import Step, move
 from oomedic_service.scheduling import queueing, rounds
 from oomedic_service.store.models import (
@@ -42,7 +42,7 @@ def retry(session: Session, bug: Bug, actor: str) -> None:
     if why := _cannot_retry(session, ledger.lock_bug(session, bug)):
         raise InputError(why)
     ledger.note(session, bug, "retried", "A new investigation was asked for.", actor)
-    bug.ignored_by, bug.held = None, False
+    bug.ignored_by, bug.held, bug.alone = None, False, bug.alone or bug.lead_id is not None
     # Each pull request's newest failure.
     failures = {each.pr_number: each for each in reversed(ledger.open_failures(session, bug))}
     if failures.pop(None, None):
@@ -77,6 +77,9 @@ def ignore(session: Session, bug: Bug, actor: str) -> None:
         raise InputError(f"This bug is already {bug.state}.")
     _stop(session, bug, _unfinished(session, bug), f"{actor} chose to ignore the bug.")
     bug.ignored_by, bug.awaited_tags = actor, None
+    if bug.lead_id:
+        followers.request_advance(session, bug.lead_id)
+        followers.detach(bug)
     move(session, bug, Step.IGNORED)
     ledger.note(session, bug, "ignored", "It is ignored until someone retries it.", actor)
 

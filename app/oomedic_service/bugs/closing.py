@@ -4,7 +4,7 @@ from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from oomedic.records.remedy import Remedy
-from oomedic_service.bugs import ledger, proposals, replies
+from oomedic_service.bugs import followers, ledger, proposals, replies
 from oomedic_service.bugs.states import Step, move
 from oomedic_service.github.requests import request_refresh, request_sync
 from oomedic_service.scheduling import queueing
@@ -23,10 +23,18 @@ def close_as_fixed(
     by_pull: int | None = None,
 ) -> None:
     """`scope` says where the test was shown to pass. The caller holds the bug's lock."""
+    for each in ledger.followers(session, bug):
+        ledger.lock_bug(session, each).mitigated &= bug.mitigated
+        if each.patched and by_pull is not None and by_pull == bug.pr_number:
+            each.pr_state, each.given_back = bug.pr_state, bug.given_back
+            each.times_tuned += bug.pr_verdict == "tuning"
+            close_as_fixed(session, each, commit, text, scope=scope, actor=actor, by_pull=by_pull)
+        else:
+            followers.release(session, each, f"Bug {bug.id} is fixed. This test has yet to pass.")
     queueing.abandon(session, bug, text)
     close_failures(session, bug, Failure.pr_number.is_(None))
     bug.fix_commit, bug.fixed_at, bug.fix_scope = commit, now(), scope.model_dump(mode="json")
-    bug.held, bug.ignored_by, bug.awaited_tags = False, None, None
+    bug.held, bug.ignored_by, bug.awaited_tags, bug.alone = False, None, None, False
     ledger.note(session, bug, "fixed", text, actor)
     move(session, bug, Step.FIXED)
     # Whether the test really runs there is read from the branch.

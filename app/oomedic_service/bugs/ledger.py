@@ -34,6 +34,12 @@ def note(session: Session, bug: Bug, kind: str, text: str, actor: str | None = N
     session.add(Event(bug_id=bug.id, kind=kind, text=text, actor=actor))
 
 
+def followers(session: Session, lead: Bug) -> list[Bug]:
+    """Returns the bugs that share this one's cause, and are not fixed."""
+    shared = select(Bug).filter_by(lead_id=lead.id, fixed_at=None)
+    return list(session.scalars(shared.order_by(Bug.id)))
+
+
 def open_failures(session: Session, bug: Bug, *where: ColumnElement[bool]) -> list[Failure]:
     """Newest first."""
     found = select(Failure).where(Failure.bug_id == bug.id, Failure.open, *where)

@@ -4,14 +4,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from oomedic.records.result import CURES
-from oomedic_service.bugs import backlog, closing, ledger, rechecks
+from oomedic_service.bugs import backlog, closing, followers, ledger, rechecks
 from oomedic_service.bugs.states import Step, move
 from oomedic_service.context import Context
 from oomedic_service.github.records import Pull
 from oomedic_service.github.requests import request_answer
 from oomedic_service.intake.reasons import Decision, Reason
 from oomedic_service.queue.work import Claim
-from oomedic_service.scheduling import queueing, rounds
+from oomedic_service.scheduling import causes, precedence, queueing, rounds
 from oomedic_service.scheduling.planning import DEFECTS, PROVED_FIX
 from oomedic_service.store.models import (
     Bug,
@@ -37,7 +37,10 @@ def conclude(context: Context, claim: Claim) -> None:
                 ledger.note(session, bug, "concluded", f"In #{investigation.pr_number}: {ending}.")
             elif investigation.kind == "verify":
                 rechecks.conclude(session, bug, investigation)
+            elif investigation.kind == causes.JOIN:
+                move(session, bug, Step.DELAYED)
             rounds.advance(session, bug)
+        precedence.wake_waiting(session, investigation)
         backlog.request_next(session, investigation.repository)
 
 
@@ -90,6 +93,11 @@ def pull_request_closed(
         bug.mitigated, bug.fix_commit = True, merge_commit
         bug.verdict = next((defect for defect in DEFECTS if defect in found), bug.verdict)
         ledger.note(session, bug, "mitigated", f"#{number}, a mitigation, was merged.", actor)
+        for each in ledger.followers(session, bug):
+            if ledger.lock_bug(session, each).patched:
+                each.mitigated, each.fix_commit = True, merge_commit
+            else:
+                followers.release(session, each, f"#{number} made no room for this test.")
         hold(session, bug, Step.UNFIXED, f"A real fix. #{number} only made room for it.")
     else:
         ledger.note(session, bug, "pr_closed", f"#{number} was closed without merging.", actor)
@@ -120,6 +128,8 @@ def fix_undone(session: Session, bug: Bug) -> None:
     bug.fix_commit, bug.mitigated, bug.given_back = None, False, False
     # CI may have failed first, and reopened it.
     if bug.fixed_at or bug.pr_state == "merged":
+        for each in ledger.followers(session, bug):
+            each.fix_commit, each.mitigated = None, False
         closing.reopen_failures(session, bug)
         rounds.begin(session, bug, text)
 
@@ -142,7 +152,8 @@ def follow_pull(
     session: Session, repository: Repository, pull: Pull, actor: str | None
 ) -> Decision:
     """Brings the bugs in line with a pull request as it is now, ours or a person's."""
-    own = session.scalar(select(Bug).filter_by(repository_id=repository.id, pr_number=pull.number))
+    leads = select(Bug).filter_by(repository_id=repository.id, lead_id=None)
+    own = session.scalar(leads.filter_by(pr_number=pull.number))
     touched = own is not None
     if pull.state != "open":
         if own:
@@ -209,6 +220,8 @@ def _fix_in_part(
     session: Session, bug: Bug, commit: str | None, left: list[Failure], actor: str | None
 ) -> None:
     """The other platforms get a round of their own, which starts from the merged patch."""
+    for each in ledger.followers(session, bug):
+        followers.release(session, ledger.lock_bug(session, each), f"#{bug.pr_number} was merged.")
     others = Failure.id.not_in([failure.id for failure in left])
     closing.close_failures(session, bug, Failure.pr_number.is_(None) & others)
     names = " and ".join(platform_names(left))

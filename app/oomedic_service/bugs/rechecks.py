@@ -50,7 +50,7 @@ def is_due(subject: Subject, changed: Collection[str]) -> bool:
 def subject_of(session: Session, bug: Bug) -> Subject | None:
     """None unless the bug has an explained OOM, and rests."""
     rests = bug.state in (BugState.IN_REVIEW, BugState.NEEDS_FIX) and bug.step != Step.STOPPED
-    if not rests or not ledger.fails_on_branch(session, bug):
+    if not rests or bug.lead_id or not ledger.fails_on_branch(session, bug):
         return None
     on_branch = Investigation.bug_id == bug.id, Investigation.pr_number.is_(None)
     lead = next(iter(rounds.standing(session, bug)), None)

@@ -44,13 +44,23 @@ TABLE: dict[Step, tuple[tuple[BugState, ...], BugState]] = {
     Step.FIXED: (ANY, BugState.FIXED),
     Step.IGNORED: (OPEN_STATES, BugState.IGNORED),
 }
+# What a follower has from its lead, beside the state.
+SHARED_COLUMNS = (
+    *("verdict", "pr_number", "pr_url", "pr_state", "pr_verdict", "pushed_sha"),
+    *("issue_number", "issue_url"),
+)
 
 
 def move(session: Session, bug: Bug, step: Step, waiting_for: str = "") -> None:
     """Takes the step, if the table allows it now. The caller holds the bug's lock."""
     applies_in, state = TABLE[step]
-    if bug.state in applies_in:
-        bug.state, bug.step, bug.waiting_for = state, step, waiting_for
+    if bug.state not in applies_in:
+        return
+    bug.state, bug.step, bug.waiting_for = state, step, waiting_for
+    for follower in ledger.followers(session, bug):
+        for name in (*SHARED_COLUMNS, "pr_draft", "held", "ignored_by"):
+            setattr(follower, name, getattr(bug, name))
+        move(session, follower, step, waiting_for)
 
 
 def show_progress(

@@ -27,8 +27,8 @@ def request_answer(session: Session, investigation: Investigation) -> None:
     enqueue(session, "answer", investigation.id, exclusive=_writing(investigation.repository_id))
 
 
-def request_dispatch(session: Session, investigation: Investigation) -> None:
-    enqueue(session, "dispatch", investigation.id)
+def request_dispatch(session: Session, investigation: Investigation, delay: float) -> None:
+    enqueue(session, "dispatch", investigation.id, delay=delay)
 
 
 def _writing(repository_id: int) -> str:

@@ -123,7 +123,8 @@ def _bug(session: Session, repository: Repository, command: Command) -> Bug:
     else:
         number = command.number
         failed_here = select(Failure.bug_id).filter_by(pr_number=number)
-        about = (Bug.pr_number == number) | (Bug.issue_number == number) | Bug.id.in_(failed_here)
+        thread = (Bug.pr_number == number) | (Bug.issue_number == number)
+        about = (thread & Bug.lead_id.is_(None)) | Bug.id.in_(failed_here)
         bugs = session.scalars(ours.where(about)).all()
     if not bugs:
         raise InputError("No bug is known for that. Give the test's id as the dashboard shows it.")

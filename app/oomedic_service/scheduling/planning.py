@@ -46,6 +46,8 @@ class UnderWay:
     begun: bool
     # Its runner is there, or was not long ago.
     attended: bool
+    # It tries other tests with a result that is already there.
+    joins: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ def plan(standing: Round) -> Plan:
     current = standing.under_way
     # One that has begun has trials to lose, so its runner is given time to come back.
     keep = current is not None and (
-        current.place in choices or (current.begun and current.attended)
+        current.place in (standing.served if current.joins else choices)
+        or (current.begun and current.attended)
     )
     run = None if keep else next(iter(choices), None)
     return Plan(keep, run, [place for place in wanted if place not in ready])

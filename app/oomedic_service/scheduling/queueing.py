@@ -26,6 +26,7 @@ from oomedic_service.store.models import (
 )
 from oomedic_service.store.runners import covers, live_runners
 
+_SIBLINGS_SECONDS = 10
 ACTIVE = (InvestigationState.RUNNING, InvestigationState.QUEUED, InvestigationState.NEEDS_APPROVAL)
 
 
@@ -57,7 +58,7 @@ def queue(
     investigation = Investigation(
         bug_id=bug.id if bug else None,
         repository_id=repository.id,
-        kind=job.kind,
+        kind="join" if job.shared else job.kind,
         platform=place.platform,
         tag=place.tag,
         runner_kind=place.runner,
@@ -70,7 +71,11 @@ def queue(
     session.add(investigation)
     session.flush()
     if not from_fork or approved(session, repository.id, job.commit):
-        release(session, investigation)
+        # A matrix's other parameters are likely to be reported within moments.
+        first = (
+            job.kind == "repair" and "[" in job.test and not (pr_number or job.shared or job.start)
+        )
+        release(session, investigation, delay=_SIBLINGS_SECONDS * first)
     return investigation
 
 
@@ -81,12 +86,18 @@ def approved(session: Session, repository_id: int, commit: str) -> bool:
     return session.scalar(given) is not None
 
 
-def release(session: Session, investigation: Investigation) -> None:
+def release(session: Session, investigation: Investigation, delay: float = 0) -> None:
     investigation.state = InvestigationState.QUEUED
     if investigation.runner_kind == "actions":
-        request_dispatch(session, investigation)
+        request_dispatch(session, investigation, delay)
     else:
-        enqueue(session, "investigate", investigation.id, queue=runner_queue(investigation.tag))
+        enqueue(
+            session,
+            "investigate",
+            investigation.id,
+            queue=runner_queue(investigation.tag),
+            delay=delay,
+        )
 
 
 def unfinished(session: Session, *where: ColumnElement[bool]) -> list[Investigation]:

@@ -8,11 +8,11 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from oomedic.records.remedy import Remedy
-from oomedic_service.bugs import closing, ledger, proposals
+from oomedic_service.bugs import closing, followers, ledger, proposals
 from oomedic_service.bugs.states import Step, move
 from oomedic_service.github.requests import request_publish
 from oomedic_service.repositories import config_of
-from oomedic_service.scheduling import planning, queueing
+from oomedic_service.scheduling import causes, planning, queueing
 from oomedic_service.scheduling.placement import Place
 from oomedic_service.scheduling.planning import Ending
 from oomedic_service.store.columns import Clock
@@ -39,6 +39,7 @@ def active(session: Session, bug: Bug) -> Investigation | None:
 
 def standing(session: Session, bug: Bug) -> list[Investigation]:
     """The results to publish: one a platform, all with the same settings, the gravest first."""
+    bug = session.get_one(Bug, bug.lead_id) if bug.lead_id else bug
     ended = {each.id: each for each in _ended(session, bug)}
     return [ended[kept.id] for kept in planning.agreeing([*map(_attempt, ended.values())])]
 
@@ -48,6 +49,9 @@ def begin(session: Session, bug: Bug, why: str) -> None:
     on_branch = Investigation.bug_id == bug.id, Investigation.pr_number.is_(None)
     for investigation in queueing.unfinished(session, *on_branch):
         queueing.stop(investigation, why)
+    if bug.lead_id:
+        followers.request_advance(session, bug.lead_id)
+        followers.detach(bug)
     if bug.pr_state in ("merged", "closed"):
         # That pull request is history, and is never reopened.
         bug.pr_number = bug.pr_url = bug.pr_state = bug.pr_verdict = None
@@ -72,14 +76,14 @@ def advance(session: Session, bug: Bug) -> None:
         return
     places = _places(bug, failures)
     bug.platforms = sorted({*bug.platforms, *(each.platform for each in places if each.platform)})
+    if bug.lead_id:
+        followers.request_advance(session, bug.lead_id)
+        return
     ended, current, runners = _ended(session, bug), active(session, bug), live_runners(session)
     attempts = [_attempt(each) for each in ended]
     served = [place for place in places if queueing.served(runners, place)]
-    plan = planning.plan(
-        planning.Round(
-            [*places], served, attempts, _under_way(session, current) if current else None
-        )
-    )
+    under_way = _under_way(session, current) if current else None
+    plan = planning.plan(planning.Round([*places], served, attempts, under_way))
     bug.awaited_tags = [place.tag for place in plan.unserved] or None
     if current and plan.keep:
         queueing.show(session, bug, current)
@@ -90,11 +94,18 @@ def advance(session: Session, bug: Bug) -> None:
         move(session, bug, Step.QUEUED, f"A config that can be read. {error}")
     elif plan.run:
         queueing.show(session, bug, _queue(session, bug, plan.run, places[plan.run], attempts))
-    elif ended:
-        # An open pull request must say which platforms it leaves waived.
-        outdated = bug.pr_state == "open" and awaited != bug.awaited_tags
-        if ended[-1].id > bug.concluded_id or bug.state == BugState.WAITING or outdated:
-            _conclude(session, bug, ended[-1], failures)
+    elif ended and (current or _has_news(session, bug, ended[-1], awaited)):
+        _conclude(session, bug, ended[-1], failures)
+
+
+def _has_news(session: Session, bug: Bug, last: Investigation, awaited: list[str] | None) -> bool:
+    if last.id > bug.concluded_id or bug.state == BugState.WAITING:
+        return True
+    # Its thread must say which platforms it leaves waived, and which tests it is about.
+    if bug.pr_state == "open" and awaited != bug.awaited_tags:
+        return True
+    is_open = "open" in (bug.pr_state, bug.issue_state) or bug.state == BugState.RUNNING
+    return is_open and causes.survey(session, bug, standing(session, bug)).has_news(bug)
 
 
 def _places(bug: Bug, failures: list[Failure]) -> dict[Place, Failure]:
@@ -115,6 +126,7 @@ def _under_way(session: Session, investigation: Investigation) -> planning.Under
         place,
         begun=investigation.state != InvestigationState.QUEUED or bool(investigation.started_at),
         attended=queueing.served(session.scalars(lately).all(), place),
+        joins=investigation.kind == causes.JOIN,
     )
 
 
@@ -149,6 +161,9 @@ def _conclude(session: Session, bug: Bug, last: Investigation, failures: list[Fa
     )
     if results and ending != Ending.STILL_MITIGATED:
         bug.verdict = results[0].verdict
+    if ending not in (Ending.PUBLISH, Ending.FAILED, Ending.STILL_MITIGATED):
+        for follower in ledger.followers(session, bug):
+            followers.release(session, follower, f"Bug {bug.id} no longer runs out of memory.")
     if fresh:
         _note_ending(session, bug, last, results)
     match ending:
@@ -167,9 +182,18 @@ def _conclude(session: Session, bug: Bug, last: Investigation, failures: list[Fa
             text = f"The test passes at {commit[:10]}, with nothing left to change."
             closing.close_as_fixed(session, bug, commit, text, scope=closing.scope_of(bug, results))
         case Ending.PUBLISH:
-            move(session, bug, Step.QUEUED)
-            move(session, bug, Step.STARTED, "Its result to be published.")
-            request_publish(session, bug)
+            _publish(session, bug, results)
+
+
+def _publish(session: Session, bug: Bug, results: list[Investigation]) -> None:
+    if join := causes.gather(session, bug, results):
+        queueing.show(session, bug, join)
+        return
+    for follower in ledger.followers(session, bug):
+        _mark_waivers(session, follower, results)
+    move(session, bug, Step.QUEUED)
+    move(session, bug, Step.STARTED, "Its result to be published.")
+    request_publish(session, bug)
 
 
 def _note_ending(

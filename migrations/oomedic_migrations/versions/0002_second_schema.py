@@ -27,7 +27,12 @@ def _extend_the_bugs() -> None:
     for name in ("step", "waived_by", "watched_sha", "issue_state"):
         op.add_column("bugs", sa.Column(name, sa.Text))
     op.add_column("bugs", sa.Column("fix_scope", sa.JSON))
-    op.add_column("bugs", _flag("given_back"))
+    for name in ("given_back", "patched", "alone"):
+        op.add_column("bugs", _flag(name))
+    op.add_column(
+        "bugs", sa.Column("lead_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"))
+    )
+    op.create_index("ix_bugs_lead_id", "bugs", ["lead_id"])
     op.execute("UPDATE bugs SET issue_state = 'open' WHERE issue_number IS NOT NULL")
     op.execute(
         "UPDATE bugs SET step = 'stopped' WHERE state = 'needs_fix' AND waiting_for LIKE 'A retry%'"

@@ -8,7 +8,7 @@ from oomedic.errors import InputError
 from oomedic.records.job import Job
 from oomedic_service.bugs.states import Step, show_progress
 from oomedic_service.queue.work import Claim, Later
-from oomedic_service.scheduling import budget
+from oomedic_service.scheduling import budget, precedence
 from oomedic_service.store import results
 from oomedic_service.store.columns import now
 from oomedic_service.store.models import Event, Investigation, InvestigationState
@@ -16,6 +16,8 @@ from oomedic_worker.investigation.checkout import is_ancestor, resolve
 from oomedic_worker.tasks.mirror import has_commit
 
 _BUDGET_WAIT_SECONDS = 300
+# The end of the other investigation wakes it sooner.
+_CAUSE_WAIT_SECONDS = 60
 
 
 def admit(claim: Claim, row: Investigation, repository: Path, runner_name: str) -> Job | None:
@@ -54,14 +56,20 @@ def _start(claim: Claim, job: Job, runner_name: str) -> Job | None:
             _mark_running(session, row, runner_name, "Resumed")
             return Job.model_validate(row.job)
         minutes = budget.minutes_left(session, row.repository)
-        if minutes > 0:
-            job = job.model_copy(update={"max_minutes": min(minutes, job.max_minutes or minutes)})
+        other = precedence.yields_to(session, row) if minutes > 0 else None
+        if minutes > 0 and other is None:
+            changes = {
+                "max_minutes": min(minutes, job.max_minutes or minutes),
+                "also_failing": precedence.also_failing(session, row),
+            }
+            job = job.model_copy(update=changes)
             row.job = job.model_dump(mode="json")
             row.started_at = now()
             _mark_running(session, row, runner_name, "Started")
             return job
-        show_progress(session, row, Step.DELAYED, budget.WAITING_FOR)
-    raise Later(_BUDGET_WAIT_SECONDS, budget.WAITING_FOR)
+        why = f"The answer for bug {other.id}, which may have the same cause." if other else ""
+        show_progress(session, row, Step.DELAYED, why or budget.WAITING_FOR)
+    raise Later(_CAUSE_WAIT_SECONDS if why else _BUDGET_WAIT_SECONDS, why or budget.WAITING_FOR)
 
 
 def _mark_running(session: Session, row: Investigation, runner: str, verb: str) -> None:

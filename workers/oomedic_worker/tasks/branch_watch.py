@@ -79,7 +79,7 @@ def _follow(context: Context, claim: Claim, branch: Branch, seen: Bug) -> None:
         if undone:
             lifecycle.fix_undone(session, bug)
         elif bug.pr_state == "open" and not bug.fixed_at and (rewritten or lacked):
-            request_rebuild(session, bug)
+            request_rebuild(session, session.get_one(Bug, bug.lead_id or bug.id))
         elif bug.fixed_at and was_waived != bug.waived_by:
             if bug.waived_by and not was_waived:
                 ledger.note(session, bug, "waived", f"{bug.waived_by} keeps the test from running.")

@@ -80,6 +80,11 @@ class Bug(Table):
     held: Mapped[bool] = mapped_column(default=False)
     # None for a waived test that was set aside because it fails for another reason.
     ignored_by: Mapped[str | None]
+    # The bug whose cause and thread it shares, and whether it passed with that bug's patch.
+    lead_id: Mapped[int | None] = mapped_column(index=True)
+    patched: Mapped[bool] = mapped_column(default=False)
+    # A person has asked for an investigation of its own.
+    alone: Mapped[bool] = mapped_column(default=False)
     # The tags for which it lacks a runner.
     awaited_tags: Mapped[list[str] | None]
 

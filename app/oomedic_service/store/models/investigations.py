@@ -26,7 +26,7 @@ class Investigation(Table):
 
     bug_id: Mapped[int | None] = mapped_column(ForeignKey("bugs.id"), index=True)
     repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"), index=True)
-    # repair or verify.
+    # repair, verify, or join: other tests' trials with this bug's patch or guilty commit.
     kind: Mapped[str] = mapped_column(Word, default="repair")
     platform: Mapped[str | None]
     # The tags that a runner needs, with commas between them. Empty: any runner.

@@ -60,6 +60,7 @@ class Case:
     job_url: str | None
     # The platforms on which CI failed, and no trial passed.
     unverified: tuple[str, ...]
+    followers: Sequence[Bug]
 
     @classmethod
     def load(cls, context: Context, claim: Claim) -> Self | None:
@@ -73,7 +74,8 @@ class Case:
             url = next(filter(None, urls), None)
             fixing = any(each.result.fix for each in tested)
             unverified = lifecycle.platform_names(lifecycle.unverified(session, bug, fixing=fixing))
-            return cls(context, claim, bug, tested, url, unverified) if tested else None
+            followers = ledger.followers(session, bug)
+            return cls(context, claim, bug, tested, url, unverified, followers) if tested else None
 
     @property
     def repo(self) -> Repo:
@@ -126,7 +128,8 @@ class Case:
     @property
     def edition(self) -> str:
         """Names these results, with what can change about them while no trial runs."""
-        return f"{self.marker}-{digest(repr(self.unverified))}" if self.unverified else self.marker
+        facts = [*self.unverified, *((each.test, each.patched) for each in self.followers)]
+        return f"{self.marker}-{digest(repr(facts))}" if facts else self.marker
 
     @contextmanager
     def locked(self) -> Iterator[tuple[Session, Bug]]:
@@ -160,4 +163,4 @@ def marker_of(investigation: Investigation) -> str:
 
 def _wanted(session: Session, bug: Bug) -> bool:
     over = bug.held or bug.fixed_at or bug.state in (BugState.IGNORED, BugState.FIXED)
-    return not over and rounds.active(session, bug) is None
+    return not (over or bug.lead_id) and rounds.active(session, bug) is None

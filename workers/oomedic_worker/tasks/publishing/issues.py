@@ -3,8 +3,9 @@
 from oomedic_service.bugs import ledger
 from oomedic_service.bugs.states import Step
 from oomedic_service.github import NotFound
+from oomedic_service.github.description import around_own_part, own_part
 from oomedic_service.github.records import Issue
-from oomedic_service.github.wording import is_marked, marked, shorten, slug
+from oomedic_service.github.wording import BODY_LIMIT, is_marked, marked, shorten, slug, units
 from oomedic_worker.tasks.publishing.case import Case
 from oomedic_worker.tasks.publishing.reporting import Report
 
@@ -14,7 +15,7 @@ def report_in_issue(case: Case) -> None:
     marker = f"bug-{slug(case.bug.test)}"
     try:
         issue = _find(case, marker)
-        if issue is None or not is_marked(issue.body, case.marker):
+        if issue is None or not is_marked(issue.body, case.edition):
             issue = _write(case, issue, marker)
         if issue.state != "open" and case.bug.issue_state == "withdrawn":
             case.repo.edit_issue(issue.number, state="open")
@@ -50,11 +51,19 @@ def _write(case: Case, issue: Issue | None, marker: str) -> Issue:
         notes.append(f"There is no pull request, because of this repository's {setting} setting.")
     text = report.markdown(*notes)
     case.check()
-    if issue:
+    part = own_part(marked(marked(text, case.marker), case.edition))
+    if issue is None:
+        return case.repo.create_issue(
+            shorten(report.summary), marked(part, marker), case.manners.labels
+        )
+    # The description gains the tests that have joined it, for as long as it has these results.
+    body = case.repo.issue(issue.number).body
+    around = around_own_part(body) if is_marked(body, case.marker) else None
+    if around and units(part.join(around)) <= BODY_LIMIT:
+        case.repo.edit_issue(issue.number, body=part.join(around))
+    else:
         case.repo.comment(issue.number, case.marker, text)
-        return issue
-    body = marked(marked(text, case.marker), marker)
-    return case.repo.create_issue(shorten(report.summary), body, case.manners.labels)
+    return issue
 
 
 def _settle(case: Case, where: str) -> None:

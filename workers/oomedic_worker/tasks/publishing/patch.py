@@ -49,7 +49,13 @@ def patch_on_tip(case: Case) -> Patch:
             for each in case.patched:
                 _check_fit(each, bare, checkout, tip)
             merged = merge_remedies([each.remedy for each in case.patched if each.remedy])
-            merged = merged.model_copy(update={"unverified": case.unverified})
+            also = [each for each in case.followers if each.patched]
+            scope = {
+                "unverified": case.unverified,
+                "also": tuple(each.test for each in also),
+                "bugs": (*merged.bugs, *(each.bug_url for each in also if each.bug_url)),
+            }
+            merged = merged.model_copy(update=scope)
             tree, applied = _applied(case.patched[0], merged, checkout)
             contents = tree.edits | dict.fromkeys(tree.deleted)
             if not contents and case.unverified:

@@ -103,6 +103,7 @@ def _respect_cap(case: Case) -> None:
     others = select(func.count()).where(
         Bug.repository_id == case.bug.repository_id,
         Bug.id != case.bug.id,
+        Bug.lead_id.is_(None),
         (Bug.pr_state == "open") | (Bug.issue_state == "open") | opening,
     )
     with case.context.session() as session:

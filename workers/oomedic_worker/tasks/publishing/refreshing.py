@@ -33,9 +33,11 @@ def refresh_all(context: Context, claim: Claim) -> None:
 def refresh(context: Context, claim: Claim) -> None:
     with context.session() as session:
         bug = session.get(Bug, claim.subject_id)
-    if bug and bug.issue_number and bug.issue_state == "open":
+    if bug is None or bug.lead_id:
+        return
+    if bug.issue_number and bug.issue_state == "open":
         _follow_issue(context, claim, bug, bug.issue_number)
-    if bug and bug.pr_number and bug.pr_state == "open":
+    if bug.pr_number and bug.pr_state == "open":
         _follow_pull(context, claim, bug, bug.pr_number)
 
 

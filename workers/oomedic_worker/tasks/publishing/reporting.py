@@ -20,7 +20,7 @@ from oomedic.report import (
 from oomedic.sizes import MIB
 from oomedic_service.context import Context
 from oomedic_service.github import BRANCH_PREFIX, Refused, Repo, manners
-from oomedic_service.github.wording import slug
+from oomedic_service.github.wording import clip, slug
 from oomedic_service.repositories import config_of
 from oomedic_service.store.models import Investigation
 from oomedic_worker.tasks.publishing import allowed_text
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 EVIDENCE_BRANCH = f"{BRANCH_PREFIX}evidence"
 # Everyone who clones the repository gets this branch.
 _FILE_BYTES = 5 * MIB
+_LIST_UNITS = 8000
 
 
 def plain_links(context: Context, investigation: Investigation, job_url: str | None) -> Links:
@@ -104,6 +105,16 @@ def _commit(repo: Repo, files: dict[str, tuple[str, bytes]], sign_off: str | Non
     return sha
 
 
+def _same_cause(case: Case) -> str:
+    if not case.followers:
+        return ""
+    ways = {True: "passes with the patch", False: "began with the same commit, and is not patched"}
+    lines = [f"- {code(each.test)} {ways[each.patched]}." for each in case.followers]
+    heading = f"### {len(lines)} more with the same cause\n\n"
+    how = "Each was run to show that. The figures above are the first test's alone.\n\n"
+    return clip(heading + how + "\n".join(lines), _LIST_UNITS) + "\n\n"
+
+
 class Report:
     """A case in words. Until `link_evidence` is called, nothing is written to GitHub."""
 
@@ -172,5 +183,5 @@ class Report:
                 "growing in steps that are each within the noise floor."
             )
         links = self._links.model_copy(update={"notes": tuple(said)})
-        rest = where_the_rest_is(case.context, self._pairs[0][0])
-        return f"{render_markdown(self.results, links, limit=limit - len(rest))}\n{rest}\n"
+        rest = _same_cause(case) + where_the_rest_is(case.context, self._pairs[0][0])
+        return f"{render_markdown(self.results, links, limit=limit - len(rest.encode()))}\n{rest}\n"
