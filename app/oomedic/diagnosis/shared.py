@@ -12,7 +12,7 @@ from oomedic.errors import InputError
 from oomedic.records.job import Shared
 from oomedic.records.nodeid import NodeId
 from oomedic.records.remedy import Remedy
-from oomedic.records.result import CURES, Verdict
+from oomedic.records.result import CURES
 from oomedic.records.trial import Trial
 
 # patch: it passes with the patch. commit: it runs out at the guilty commit, and not before it.
@@ -32,15 +32,14 @@ def try_shared(inquiry: Inquiry, shared: Shared) -> str:
             # A patch that no longer fits the branch is shown to help no test.
             with suppress(InputError):
                 _try_patch(inquiry, shared, shared.remedy)
-        known = sharing(lab.trials, shared.verdict, floor)
+        known = sharing(lab.trials, floor)
         suspects = [test for test in shared.suspects if test not in known]
         if shared.commit and suspects:
             with suppress(InputError):
                 _try_commit(inquiry, shared.commit, suspects)
-    found = sharing(lab.trials, shared.verdict, floor)
-    return (
-        f"Other tests with this cause: {len(found)} of {len({*shared.reached, *shared.suspects})}."
-    )
+    found = sharing(lab.trials, floor)
+    tried = {*shared.reached, *shared.suspects}
+    return f"{len(found)} of {len(tried)} other tests pass with the patch or began with the commit."
 
 
 def _try_patch(inquiry: Inquiry, shared: Shared, remedy: Remedy) -> None:
@@ -64,19 +63,28 @@ def _try_commit(inquiry: Inquiry, guilty: str, suspects: Sequence[str]) -> None:
         lab.run("bisect", inquiry.remedy(also=(*tests,)), commit=commit, tests=tests)
 
 
-def sharing(trials: Sequence[Trial], verdict: Verdict, noise_floor: int) -> dict[str, Sharing]:
-    """Returns the tests that these trials show to have the cause."""
+def sharing(
+    trials: Sequence[Trial], noise_floor: int, ready_need: int | None = None
+) -> dict[str, Sharing]:
+    """Returns the tests that these trials show to have the cause.
+
+    For a patch that is ready, `ready_need` is its own test's need, which its checks have explained.
+    """
     found: dict[str, Sharing] = {}
     for before, after in pairwise(trial for trial in trials if trial.purpose == "bisect"):
         for test in before.tests:
             if _passed(before, test) and {"oom", "starved"} & set(outcomes_of(after, test)):
                 found[test] = "commit"
     for trial in (trial for trial in trials if trial.purpose == "other_tests"):
-        leaks = verdict in CURES and find_leak([trial], noise_floor).state == "found"
-        # The last test's is the only headroom that was measured.
-        tests = trial.tests if trial.safe or verdict not in CURES else trial.tests[:-1]
-        found |= {test: "patch" for test in tests if _passed(trial, test) and not leaks}
+        if ready_need is None or _hides_nothing(trial, noise_floor, ready_need):
+            found |= {test: "patch" for test in trial.tests if _passed(trial, test)}
     return found
+
+
+def _hides_nothing(trial: Trial, noise_floor: int, ready_need: int) -> bool:
+    """The session's last test is its hungriest, and the only one that was measured."""
+    within = trial.memory is not None and trial.memory.need_bytes <= ready_need + noise_floor
+    return trial.safe and within and find_leak([trial], noise_floor).state == "excluded"
 
 
 def _passed(trial: Trial, test: str) -> bool:

@@ -1,5 +1,7 @@
 """`oomedic investigate`."""
 
+import json
+import os
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -18,8 +20,13 @@ from oomedic_worker.tasks.actions.sealing import Recipient
 
 def command(
     job: Annotated[
-        str, typer.Option(metavar="JSON", envvar="OOMEDIC_JOB", help="The job that was sent.")
-    ],
+        str | None,
+        typer.Option(
+            metavar="JSON",
+            envvar="OOMEDIC_JOB",
+            help="The job that was sent. Without it: the input of the workflow that runs this.",
+        ),
+    ] = None,
     repo: RepoOption = Path(),
     out: local.OutOption = None,
     memory_limit: local.MemoryLimit = None,
@@ -32,6 +39,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Carry out a job from the service. The GitHub Actions runner workflow calls this."""
+    job = job or _dispatched_job()
     try:
         parsed = Job.model_validate_json(job)
         key = Recipient.model_validate_json(job).seal_for
@@ -42,3 +50,10 @@ def command(
         raise InputError("this job's result is to be sealed, so give --out the folder to upload")
     with sealed_run(out, key) if key and out else nullcontext(out) as folder:
         local.run_locally(parsed, repo, folder, runner, as_json)
+
+
+def _dispatched_job() -> str:
+    try:
+        return str(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["inputs"]["job"])
+    except (KeyError, TypeError, OSError, ValueError):
+        raise InputError("give --job, or run this in oomedic's workflow") from None

@@ -46,10 +46,6 @@ class GitHub:
     def is_app(self) -> bool:
         return self._credentials.is_app
 
-    @property
-    def has_credentials(self) -> bool:
-        return self._credentials.given
-
     def repository(self, full_name: str) -> Repo:
         if not _FULL_NAME.fullmatch(full_name):
             raise InputError(f"{full_name!r} is not a repository's name; write it as owner/name")

@@ -74,15 +74,15 @@ jobs:
           git --git-dir=oomedic/repository config remote.origin.url "$url"
           git --git-dir=oomedic/repository fetch --quiet -- "$url" "${commits[@]}" '+refs/tags/*:refs/tags/*'
 
+      # The job is read from the event's file. As a variable, it would be printed in this log.
       - name: Investigate
         env:
-          JOB: ${{ inputs.job }}
           FLAGS: ${{ vars.OOMEDIC_FLAGS }}
         run: |
           cd "$RUNNER_TEMP"
           read -ra flags <<< "$FLAGS"
           trap 'mv oomedic/runner.log oomedic/result/' EXIT
-          oomedic/bin/oomedic investigate --job "$JOB" --repo oomedic/repository --out oomedic/result "${flags[@]}" 2>&1 |
+          oomedic/bin/oomedic investigate --repo oomedic/repository --out oomedic/result "${flags[@]}" 2>&1 |
             tee oomedic/runner.log
 
       - name: Upload the result

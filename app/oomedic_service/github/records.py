@@ -114,7 +114,6 @@ class Run(_Record):
     from_fork: bool
     head_repository: str | None = _at("head_repository", "full_name", default=None)
     actor: str | None = _at("actor", "login", default=None)
-    triggering_actor: str | None = _at("triggering_actor", "login", default=None)
     # Empty for a fork, and may name pull requests that did not start the run.
     pull_requests: tuple[int, ...]
     updated_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -140,7 +139,6 @@ class CiJob(_Record):
     labels: tuple[str, ...]
     head_sha: str
     head_branch: str | None = None
-    workflow_name: str | None = None
     runner_name: str | None = None
     html_url: str | None
     completed_at: datetime | None

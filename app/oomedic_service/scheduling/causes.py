@@ -120,8 +120,15 @@ def _finding(session: Session, investigation: Investigation) -> Finding:
         shared = Shared.model_validate(join.job["shared"])
         finding.tried |= {*shared.reached, *shared.suspects}
         if joined := load_result(join):
-            finding.shown |= sharing(joined.trials, shared.verdict, joined.noise_floor_bytes)
+            finding.shown |= sharing(joined.trials, joined.noise_floor_bytes, _ready_need(result))
     return finding
+
+
+def _ready_need(result: Result) -> int | None:
+    if result.verdict not in CURES:
+        return None
+    patched = result.trial(result.patched_trial)
+    return patched.memory.need_bytes if patched and patched.memory else 0
 
 
 def _sort_in(session: Session, found: Survey, lead: Bug, own: list[Failure], bug: Bug) -> None:

@@ -10,7 +10,7 @@ from oomedic.logs.finding import Finding
 from oomedic.memory.record import MemoryRecord, Process
 from oomedic.records.model import Model
 from oomedic.records.result import Check, Culprit, Result, Verification, read_result
-from oomedic.records.trial import Trial
+from oomedic.records.trial import CaseRun, Trial
 from oomedic_worker.tasks.publishing import allowed_text
 from oomedic_worker.tasks.publishing.allow_list import listed_fields, publishable
 
@@ -141,3 +141,12 @@ def test_nothing_that_a_test_says_ends_its_quotation(ending, said):
 )
 def test_a_jobs_link_keeps_only_what_finds_the_job(stored, published):
     assert allowed_text.job_url(stored) == published
+
+
+def test_a_subtests_label_is_not_published(recorded):
+    stored = read_result(recorded.result())
+    cases = [CaseRun(test=f"a.py::test[x]{end}", outcome="oom") for end in ("", f" [ask={SECRET}]")]
+    trial = stored.trials[0].model_copy(update={"cases": tuple(cases)})
+    [published] = publishable(stored.model_copy(update={"trials": (trial,)}), ()).trials
+    assert [case.test for case in published.cases] == ["a.py::test[x]", "a.py::test[x] [subtest]"]
+    assert "plum" not in allowed_text.sentence(f"{cases[1].test} ran without the patch, and so on.")

@@ -49,11 +49,12 @@ def run_workflow(watch, folder, *flags):
     """Does what the dispatched job does. Returns its log and its artifact."""
     run = [each for each in watch.repo.runs if each.event == "workflow_dispatch"][-1]
     out = folder / str(run.id) / "result"
-    job = ("--job", run.inputs["job"], "--repo", watch.repo.bare.path, "--out", out)
+    (event := folder / "event.json").write_text(json.dumps({"inputs": run.inputs}))
+    job = ("--repo", watch.repo.bare.path, "--out", out)
     runner = ("--memory-limit", "4GiB", "--pass-env", "PHRASE", *flags)
     done = subprocess.run(
         [sys.executable, "-m", "oomedic_cli", "investigate", *job, *runner],
-        env=own_environment() | {"PHRASE": PASSED},
+        env=own_environment() | {"PHRASE": PASSED, "GITHUB_EVENT_PATH": str(event)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )

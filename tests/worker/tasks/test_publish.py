@@ -79,7 +79,7 @@ def test_evidence_is_linked_by_commit_and_holds_no_secret(watch):
 
 def test_a_leak_is_a_draft_whose_merge_leaves_the_bug_open(watch):
     watch.configure("[pull_requests]\nevidence = false\n")
-    pull = watch.repair(LEAKING_TEST)
+    pull = watch.repair(LEAKING_TEST, fix=None)
 
     assert pull.draft and "Mitigation only" in pull.title
     assert "oomedic/evidence" not in watch.repo.bare.branches()
@@ -91,20 +91,20 @@ def test_a_leak_is_a_draft_whose_merge_leaves_the_bug_open(watch):
 
 def test_without_drafts_the_title_warns(watch):
     watch.repo.drafts = False
-    pull = watch.repair(LEAKING_TEST)
+    pull = watch.repair(LEAKING_TEST, fix=None)
     assert not pull.draft and "Do not merge yet: Mitigation only" in pull.title
 
 
 def test_with_mitigations_off_the_evidence_goes_into_one_issue(watch):
     watch.configure("[pull_requests]\nmitigations = false\n")
-    issue = watch.repair(LEAKING_TEST)
+    issue = watch.repair(LEAKING_TEST, fix=None)
     assert not watch.repo.pulls and issue.title.startswith("test_logprobs leaks memory at")
     assert "sampler.py" in issue.body and watch.bug(LEAKING_TEST).issue_url == issue.html_url
 
     watch.repo.close(issue.number)
     with watch.context.transaction() as session:
         actions.retry(session, session.merge(watch.bug(LEAKING_TEST)), "maintainer")
-    watch.finish(LEAKING_TEST)
+    watch.finish(LEAKING_TEST, fix=None)
     watch.again("publish", LEAKING_TEST)
     assert (len(watch.repo.threads), len(issue.comments), issue.state) == (1, 1, "closed")
 
@@ -143,7 +143,7 @@ def test_a_patch_that_its_remedy_does_not_make_is_never_published(watch):
 def test_the_cap_holds_a_result_back_until_there_is_room(watch):
     watch.configure("[pull_requests]\nmax_open = 1\n")
     first = watch.repair()
-    watch.repair(LEAKING_TEST)
+    watch.repair(LEAKING_TEST, fix=None)
     waiting = watch.bug(LEAKING_TEST)
     assert len(watch.repo.pulls) == 1
     assert waiting.state == "waiting" and "max_open" in waiting.waiting_for

@@ -42,6 +42,7 @@ _QUOTATION = re.compile(
     r"|, most of it by (?!pid \d+\b)).*",
     re.DOTALL,
 )
+_SUBTEST = re.compile(r" \[.*(?= ran without the patch)", re.DOTALL)
 _FLAGS = ("--platform", "--memory-limit", "--base", "--good", "--failed", "--after")
 _ID = re.compile(r"\d{1,12}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # By these GitHub, Buildkite and Azure Pipelines tell which job a page is to show.
@@ -66,7 +67,13 @@ def sentence(text: str) -> str:
             return "the set-up command failed."
         return f"{found['probe'] or ''}{found['cause'] or ''}."
 
-    return _QUOTATION.sub(ending, text)
+    return _QUOTATION.sub(ending, _SUBTEST.sub(" [subtest]", text))
+
+
+def case(text: str) -> str:
+    """Returns a test's id without a subtest's label, which holds values of the running test."""
+    test, bracket, _ = text.partition(" [")
+    return f"{test} [subtest]" if bracket else test
 
 
 def process(text: str) -> str:
