@@ -134,3 +134,18 @@ def test_a_fork_that_waits_beside_a_mitigation_is_under_needs_approval(context, 
     assert names(client, "state=needs_approval") == [bug.test]
     section = client.get("/").text.partition('id="needs_approval"')[2].partition("</section>")[0]
     assert ('href="/bugs/1"' in section, 'href="/bugs/2"' in section) == (True, False)
+
+
+def test_the_bugs_of_one_cause_stand_together(any_context, any_client):
+    def bug(test, days, **columns):
+        return add_bug(any_context, test, last_seen=now() - timedelta(days=days), **columns)
+
+    lead = bug("lead", 9)
+    bug("other", 5)
+    bug("joined late", 1, lead_id=lead.id)
+    assert names(any_client) == ["lead", "joined late", "other"]
+    assert any_client.get("/").text.count('class="follows"') == 1
+    for bug_id, others in ((1, ["joined late"]), (2, []), (3, ["lead"])):
+        sharing = any_client.get(f"/api/bugs/{bug_id}").json()["same_cause"]
+        assert [each["test"] for each in sharing] == others
+    assert "The evidence is on" in any_client.get("/bugs/3").text

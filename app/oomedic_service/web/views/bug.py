@@ -56,6 +56,7 @@ class HistoryLine(View):
 class BugDetail(BugSummary):
     repository_url: str | None
     actions: list[str] = Field(description="Those that apply now.")
+    same_cause: list[BugSummary] = Field(description="The other bugs that share its thread.")
     awaiting_approval: list[InvestigationSummary]
     failures: list[FailureSummary] = Field(description=f"The newest {NEWEST_FAILURES}.")
     investigations: list[InvestigationSummary] = Field(description=f"The newest {NEWEST_LINES}.")
@@ -67,8 +68,11 @@ def read_bug(session: Session, bug_id: int) -> BugDetail:
     failures = select(Failure).filter_by(bug_id=bug.id).order_by(Failure.id.desc())
     runs = select(Investigation).filter_by(bug_id=bug.id).order_by(Investigation.id.desc())
     events = select(Event).filter_by(bug_id=bug.id).order_by(Event.id.desc())
+    lead = bug.lead_id or bug.id
+    sharing = select(Bug).where((Bug.id == lead) | (Bug.lead_id == lead), Bug.id != bug.id)
     return BugDetail(
         **dict(summarise(session, [bug])[0]),
+        same_cause=summarise(session, session.scalars(sharing.order_by(Bug.id)).all()),
         repository_url=bug.repository.html_url,
         actions=list(actions.available(session, bug)),
         awaiting_approval=[

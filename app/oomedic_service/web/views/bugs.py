@@ -54,6 +54,7 @@ class BugSummary(View):
     step: str | None = Field(description="What led to the state.")
     waiting_for: str
     awaits_approval: bool = Field(description="A fork's commit does, whatever the state.")
+    lead_id: int | None = Field(description="The bug whose cause and thread it shares.")
     verdict: str | None
     platforms: list[str]
     count: int = Field(description="Failures in CI.")
@@ -74,12 +75,13 @@ class BugList(Page):
     awaiting_approval: int = Field(description="Likewise. `state=needs_approval` lists them all.")
 
 
+# The bugs of one cause stand together, where the foremost of them would.
+_CAUSE = func.coalesce(Bug.lead_id, Bug.id)
 _ORDERS: dict[str, ColumnElement[Any]] = {
-    "recent": Bug.last_seen.desc(),
-    "oldest": Bug.first_seen.asc(),
-    "frequent": Bug.count.desc(),
+    "recent": func.max(Bug.last_seen).over(partition_by=_CAUSE).desc(),
+    "oldest": func.min(Bug.first_seen).over(partition_by=_CAUSE).asc(),
+    "frequent": func.sum(Bug.count).over(partition_by=_CAUSE).desc(),
 }
-
 
 _SEVERAL = {"open": OPEN_STATES, "all": tuple(BugState)}
 _DEEPEST_PATH = 12
@@ -101,17 +103,14 @@ def list_bugs(session: Session, query: BugQuery) -> BugList:
     rank = case(
         (_AWAITS_APPROVAL, -1), *((Bug.state == state, at) for at, state in enumerate(BugState))
     )
-    order = (rank, _ORDERS[query.sort], Bug.id.desc())
+    order = (rank, _ORDERS[query.sort], _CAUSE.desc(), Bug.lead_id.is_not(None), Bug.id)
     # Only ids go through the large sort, and only one page of rows is read whole.
-    ids = select(Bug.id).join(Bug.repository).where(wanted, *filters)
-    rows = (
-        select(Bug)
-        .options(joinedload(Bug.repository).load_only(Repository.full_name))
-        .where(Bug.id.in_(cut(ids.order_by(*order), query).correlate(None)))
-        .order_by(*order)
-    )
+    found = select(Bug.id).join(Bug.repository).where(wanted, *filters)
+    ids = session.scalars(cut(found.order_by(*order), query)).all()
+    whole = select(Bug).options(joinedload(Bug.repository).load_only(Repository.full_name))
+    rows = {bug.id: bug for bug in session.scalars(whole.where(Bug.id.in_(ids)))}
     return BugList(
-        bugs=summarise(session, session.scalars(rows).all()),
+        bugs=summarise(session, [rows[each] for each in ids]),
         states=states,
         awaiting_approval=awaiting,
         **locate(query, total),
@@ -192,6 +191,7 @@ def _summary(bug: Bug, trials: int, awaits_approval: bool, in_pulls: list[str]) 
         test=bug.test,
         state=bug.state,
         step=bug.step,
+        lead_id=bug.lead_id,
         waiting_for=bug.waiting_for,
         verdict=bug.verdict,
         platforms=[*bug.platforms, *sorted(set(in_pulls) - set(bug.platforms))],
