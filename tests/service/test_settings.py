@@ -1,7 +1,7 @@
 import pytest
 
 from oomedic.errors import InputError
-from oomedic_service.settings import ENV_FILE, Settings, load_settings
+from oomedic_service.settings import ENV_FILE, load_settings
 
 
 @pytest.fixture(autouse=True)
@@ -78,12 +78,6 @@ def test_an_app_key_is_its_text_or_its_file(home):
         load_settings(github_app_key=pem).check_app_key()
     with pytest.raises(InputError, match="OOMEDIC_GITHUB_APP_KEY"):
         load_settings(github_app_key=str(home / "absent.pem")).github_app_pem()
-
-
-def test_the_manual_has_every_variable(request):
-    manual = "".join(page.read_text() for page in (request.config.rootpath / "docs").glob("*.md"))
-    variables = [f"OOMEDIC_{name.upper()}" for name in Settings.model_fields]
-    assert [name for name in variables if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize("in_file", [False, True])

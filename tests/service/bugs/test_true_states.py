@@ -27,7 +27,7 @@ def test_one_function_changes_the_state_by_the_table_that_the_docs_draw():
     assert [path.name for path in sources if assigning.search(path.read_text())] == ["states.py"]
 
     drawn = re.findall(
-        r"(?m)^\| `(\w+)` \|.*\| (.*) \| `(\w+)` \|$", (ROOT / "docs/commands.md").read_text()
+        r"(?m)^\| `(\w+)` \|.*\| (.*) \| `(\w+)` \|$", (ROOT / "docs/dashboard.md").read_text()
     )
     words = {states.ANY: "any", states.OPEN_STATES: "open", states.UNDER_WAY: "waiting, running"}
     assert drawn == [
