@@ -175,6 +175,5 @@ def _pushed(session: Session, repository: Repository) -> Decision:
     for bug in session.scalars(proposed).all():
         request_refresh(session, bug)
     backlog.request_sync(session, repository)
-    if repository.config_error:
-        return Decision(Reason.ERROR, repository.config_error)
-    return Decision(Reason.UPDATED, "The config was read. Waivers and pull requests follow.")
+    read = "The config was read. Waivers and pull requests follow."
+    return Decision(Reason.UPDATED, repository.config_error or read)

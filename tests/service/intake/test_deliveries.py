@@ -93,6 +93,8 @@ def test_the_config_is_the_default_branchs_and_brings_its_own_log_rules(watch):
 
 def test_a_broken_config_holds_the_bug_until_it_is_mended(watch):
     watch.configure("[servise]\n")
+    push = watch.last()
+    assert push.decision == "updated" and "did you mean 'service'" in push.reason
     assert "did you mean 'service'" in watch.fail().reason
     watch.configure("")
     assert len(watch.queued()) == 1
