@@ -128,3 +128,10 @@ def test_leak_in_a_hook():
 def test_leak_of_each_requests_cache():
     model = language_model()
     assert [generate(model, max_new_tokens=6, return_dict_in_generate=True) for _ in range(6)]
+
+
+def test_one_backward_pass_through_small_activations():
+    model = nn.Sequential(*(nn.TransformerEncoderLayer(512, 8) for _ in range(8)))
+    model(torch.randn(2, 13, 512)).sum().backward()
+    with torch.no_grad():
+        model(torch.randn(2, 13, 512))

@@ -31,6 +31,8 @@ _MOST_LOOKS = 3
 _MOST_BUFFERS = 20_000
 _MOST_HOLDERS = 12
 _LEAST_BYTES = 2**20
+# A variable with fewer is an operand of the step that ran out, and keeps nothing.
+_LEAST_LOCAL_BUFFERS = 3
 REFUSAL = re.compile(r"MemoryError|allocate memory|bad_alloc|out of memory", re.IGNORECASE)
 _HOW = {
     "graph": "a tensor's autograd graph, with the activations saved in it",
@@ -118,14 +120,18 @@ def find_holders(frames: list[FrameType], device: str, deadline: float) -> list[
     edges = {(id(way[n]), id(way[n + 1])) for way in ways.values() for n in range(len(way) - 1)}
     namer = Namer(Counter(holder for holder, _ in edges))
     held: dict[tuple[Name, bool], Counter[str]] = defaultdict(Counter)
+    counts: Counter[Name] = Counter()
     for number, way in ways.items():
         if thread_time() > deadline:
             raise TimeoutError
         if name := (namer.name_cycle if id(way[-1]) in heap.garbage else namer.name)(way):
             held[name, number < heap.in_use].update(sizes[number])
+            counts[name] += 1
     holders: list[dict[str, Any]] = []
     for (name, in_use), parts in held.items():
         how = parts.most_common(1)[0][0]
+        if (name.kind, how) == ("local", "whole") and counts[name] < _LEAST_LOCAL_BUFFERS:
+            continue
         plain = how not in _HOW or name.kind in ("cache", "fixture", "cycle")
         holders.append(
             {

@@ -6,7 +6,7 @@ from oomedic.memory.record import Frame, Holder, MemoryRecord
 from oomedic.records.trial import Trial
 
 # A holder knows no stacks, so it is matched by size. This much of the larger size must agree.
-_AGREEMENT = 0.8
+_AGREEMENT = 0.9
 # The pass that ran out shares its stacks with the graphs that were kept.
 _GRAPH_AGREEMENT = 0.5
 

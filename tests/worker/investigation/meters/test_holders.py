@@ -132,14 +132,14 @@ def test_each_way_is_put_into_words(without_collections, keep, kind, path):
     assert (kind, path, 256 * MIB) in [(h["kind"], h["path"], h["held_bytes"]) for h in found]
 
 
-def test_a_look_keeps_nothing_alive_and_gives_up_at_its_deadline():
-    buffer = take()
-    references = sys.getrefcount(buffer)
+def test_a_look_names_no_operand_keeps_nothing_alive_and_gives_up_at_its_deadline():
+    rows, operand = [take() for _ in range(3)], take()
+    references = sys.getrefcount(operand)
     found = find_holders([sys._getframe()], "cpu", time.thread_time() + 600)
-    assert [holder["path"][0][:21] for holder in found if holder["in_use"]] == [
-        "the variable `buffer`"
+    assert [holder["path"][0][:19] for holder in found if holder["in_use"]] == [
+        "the variable `rows`"
     ]
-    assert sys.getrefcount(buffer) == references
+    assert (sys.getrefcount(operand), len(rows)) == (references, 3)
     with pytest.raises(TimeoutError):
         find_holders([], "cpu", time.thread_time() - 1)
 

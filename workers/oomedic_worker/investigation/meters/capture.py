@@ -78,7 +78,7 @@ class _Reader:
                 kind = record.allocator
                 if freed is not None:
                     if kind != resized or tallies.get(record.stack_id) is not freed:
-                        self._settle(freed)
+                        self._settle_free(freed)
                     freed = None
                 if kind == free:
                     if block := blocks.pop(record.address, None):
@@ -110,6 +110,11 @@ class _Reader:
         stack, working = self._number(tally)
         self.changes.append(_Change(stack, tally[0], tally[1] * working))
         tally[0] = tally[1] = 0
+
+    def _settle_free(self, tally: list[Any]) -> None:
+        """What it allocated earlier waits, or a backward pass would seem to run forward code."""
+        self.changes.append(_Change(self._number(tally)[0], tally[0]))
+        tally[0] = 0
 
     def _map(self, tally: list[Any], record: Any) -> None:
         if record.size == MARK_BYTES:
