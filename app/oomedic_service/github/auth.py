@@ -38,10 +38,6 @@ class Credentials:
     def is_app(self) -> bool:
         return self._app is not None
 
-    @property
-    def given(self) -> bool:
-        return bool(self._app or self._token)
-
     def as_app(self, verb: str, path: str, **options: Any) -> tuple[dict[str, str], Any]:
         try:
             return self._transport.request(verb, path, token=self._jwt(), scope="app", **options)

@@ -79,9 +79,11 @@ def gather(session: Session, lead: Bug, results: Sequence[Investigation]) -> Inv
     for bug, patched in found.sharing.items():
         if ledger.lock_bug(session, bug).state in OPEN_STATES:
             followers.attach(session, lead, bug, patched=patched)
-            # Its own followers are tried against the new lead, or go their own way.
+            # Its own followers have passed only with the patch that this one replaces.
             for each in ledger.followers(session, bug):
-                each.lead_id = lead.id
+                each.lead_id, each.patched = lead.id, found.sharing.get(each, False)
+                if each not in found.sharing and each not in found.untried:
+                    found.leaving.append(each)
     for bug in found.leaving:
         why = f"It does not have the cause that bug {lead.id} now has."
         followers.release(session, ledger.lock_bug(session, bug), why)
@@ -226,6 +228,7 @@ def _queue_join(session: Session, lead: Bug, finding: Finding) -> Investigation:
         commit=finding.commit,
         suspects=tuple(test for test in finding.suspects if test in now),
     )
-    changes = {"shared": shared, "commit": lead.repository.default_branch, "max_minutes": None}
+    changes: dict[str, object] = {"shared": shared, "commit": lead.repository.default_branch}
+    changes |= dict.fromkeys(("good", "failed", "max_minutes"))
     job = Job.model_validate(row.job).model_copy(update=changes)
     return queueing.queue(session, lead.repository, lead, job, queueing.place_of_investigation(row))
