@@ -14,6 +14,7 @@ FILES = {
     "tests/__init__.py": "",
     "tests/utils.py": "def large_gpu_mark(min_gb): ...\n",
     "vllm/__init__.py": "",
+    "vllm/platforms.py": "",
 }
 HEADS = (
     "import vllm\n",
@@ -78,3 +79,24 @@ def test_a_file_that_aligns_to_its_brackets_keeps_doing_so(tmp_path):
     tree = write(tmp_path, files)
     set_knobs(*at(tree, "test_a"), {"max_num_seqs": 8})
     assert tree.read("tests/test_it.py").endswith(b"seed=1,\n        max_num_seqs=8)\n")
+
+
+def test_ruff_accepts_a_condition_on_a_long_id(tmp_path):
+    label = "m" * 62
+    source = """\
+        import pytest
+
+        import vllm
+
+
+        def pytest_generate_tests(metafunc): ...
+
+
+        def test_a(model):
+            vllm.LLM(model)
+    """
+    tree = write(tmp_path, FILES | {"tests/test_it.py": source})
+    for edit in EDITS:
+        edit(*at(tree, f"test_a[{label}]"))
+    save(tree)
+    assert ruff(tmp_path, "format", "--diff") + ruff(tmp_path, "check") == ""

@@ -7,10 +7,10 @@ _TOKEN = re.compile(
     r"""(?P<comment>\#[^\r\n]*)
     |(?P<string>'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"
         |'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*")
-    |(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<comma>,)|(?P<word>\w+)|\S""",
+    |(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<comma>,)|\w+|[=<]+|\S""",
     re.VERBOSE | re.DOTALL,
 )
-_KEYWORDS = frozenset({"for", "if", "else", "or", "and", "lambda"})
+_KEYWORDS = frozenset({"for", "if", "else", "or", "and", "lambda", "==", "<"})
 
 
 @dataclass

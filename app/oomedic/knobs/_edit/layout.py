@@ -11,8 +11,8 @@ from oomedic.knobs._edit.brackets import Brackets, Group
 
 _STEP = "    "
 _MOST_STEPS = 64
-# The keywords to break before, the loosest first.
-_BREAKS = (("for", "if"), ("if", "else"), ("or",), ("and",))
+# The keywords and operators to break before, the loosest first.
+_BREAKS = (("for", "if"), ("if", "else"), ("or",), ("and",), ("==",), ("<",))
 _PLAIN_TAIL = re.compile(r"( as \w+| -> [\w.]+)?[:,]?")
 # Statements whose middle part can be put in parentheses of its own.
 _PARTS = re.compile(
