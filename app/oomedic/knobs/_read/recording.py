@@ -266,7 +266,7 @@ class Recording:
             branches = [[] if o is ABSENT else self._settings(spec, o) for o in value.options]
             return _agreed(branches, value.condition)
         if isinstance(value, Text) and len(value.parts) == 1:
-            value = value.parts[0].but(trail=(*value.parts[0].trail, *value.trail[1:]))
+            value = value.parts[0].with_changes(trail=(*value.parts[0].trail, *value.trail[1:]))
             return self._settings(spec, value)
         self.reached.update(value.trail)
         plain = known(value)

@@ -44,7 +44,7 @@ def command_line(words: Sequence) -> Text:
         only = present[0] if len(present) == 1 else word
         pieces = only.parts if isinstance(only, Text) else (only,)
         if isinstance(word, Choice) and only is not word:
-            pieces = tuple(each.but(doubt=word.condition) for each in pieces)
+            pieces = tuple(each.with_changes(doubt=word.condition) for each in pieces)
         parts += [*pieces, Const(" ")]
     return Text(tuple(parts), trail=words.trail)
 

@@ -40,7 +40,7 @@ class Call:
     def listing(self, items: list[Value] | None) -> Value:
         if items is None or len(items) > containers.MAX_ITEMS:
             return unknown(self.site)
-        return Sequence(items, trail=(self.site,), born=self.frame.trace.conditions)
+        return Sequence(items, trail=(self.site,), made_under=self.frame.trace.conditions)
 
 
 def _sorted(call: Call) -> Value:
@@ -55,7 +55,7 @@ def _sorted(call: Call) -> Value:
 
 
 def _dict(call: Call) -> Value:
-    built = Mapping({}, trail=(call.site,), born=call.frame.trace.conditions)
+    built = Mapping({}, trail=(call.site,), made_under=call.frame.trace.conditions)
     containers.merge(built, Mapping({}, inlets=call.arguments.keywords.inlets), call.site)
     for source in call.arguments.positional[:1]:
         pairs = _pairs(source) if isinstance(source, Sequence) else None
@@ -71,7 +71,7 @@ def _pairs(pairs: Sequence) -> Mapping | None:
 
 
 def _list(call: Call) -> Value:
-    built = Sequence([], trail=(call.site,), born=call.frame.trace.conditions)
+    built = Sequence([], trail=(call.site,), made_under=call.frame.trace.conditions)
     for source in call.arguments.positional[:1]:
         containers.extend(built, source, call.site)
     return built
@@ -86,7 +86,9 @@ def _number(kind: type[int] | type[float]) -> Callable[[Call], Value]:
             given = given.parts[0]
         result = compute(kind, [given], call.site)
         same = render(given) == render(result) or known(given) == known(result)
-        return result.but(trail=given.trail) if isinstance(result, Const) and same else result
+        return (
+            result.with_changes(trail=given.trail) if isinstance(result, Const) and same else result
+        )
 
     return convert
 

@@ -55,7 +55,7 @@ def call(node: ast.Call, frame: Frame, site: Site) -> Value:
 
 def _arguments(node: ast.Call, frame: Frame, site: Site) -> Arguments:
     positional = expressions.sequence(node.args, frame, site).items
-    keywords = Mapping({}, trail=(site,), inlets=[site], born=frame.trace.conditions)
+    keywords = Mapping({}, trail=(site,), inlets=[site], made_under=frame.trace.conditions)
     twice: set[object] = set()
     for keyword in node.keywords:
         value, before = expressions.evaluate(keyword.value, frame), dict(keywords.items)
@@ -88,7 +88,7 @@ def _method(receiver: Value, name: str, arguments: Arguments, site: Site, frame:
 def invoke(callee: Value, arguments: Arguments, site: Site, frame: Frame) -> Value:
     trace = frame.trace
     if isinstance(callee, Instance) and callee.name == "partial" and callee.arguments:
-        keywords = Mapping({}, trail=(site,), born=trace.conditions)
+        keywords = Mapping({}, trail=(site,), made_under=trace.conditions)
         containers.merge(keywords, arguments.keywords, site)
         containers.merge(keywords, Mapping(callee.items | keywords.items, gaps=callee.gaps), site)
         first, *given = callee.arguments
@@ -159,7 +159,7 @@ def instance(callee: Value, arguments: Arguments, site: Site) -> Instance:
         trail=(site,),
         inlets=list(keywords.inlets),
         gaps=list(keywords.gaps),
-        born=keywords.born,
+        made_under=keywords.made_under,
         dumps=keywords.dumps,
     )
 
@@ -178,7 +178,7 @@ def _foreign_base(value: Value, trace: Trace) -> Value | None:
 
 def _construct(owner: Class, arguments: Arguments, site: Site, trace: Trace) -> Value:
     made = Instance(
-        {}, owner, owner.node.name, is_config=True, trail=(site,), born=trace.conditions
+        {}, owner, owner.node.name, is_config=True, trail=(site,), made_under=trace.conditions
     )
     initializer = names.inherited(made, "__init__", site, trace)
     if isinstance(initializer, Function):
@@ -193,7 +193,7 @@ def _construct(owner: Class, arguments: Arguments, site: Site, trace: Trace) -> 
         if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
     }
     if not fields and (base := _foreign_base(owner, trace)):
-        return _leave(base, arguments, site, trace).but(callee=owner)
+        return _leave(base, arguments, site, trace).with_changes(callee=owner)
     made.items.update(zip(fields, arguments.positional, strict=False))
     made.items.update(arguments.keywords.items)
     made.gaps.extend(arguments.keywords.gaps)
@@ -261,7 +261,7 @@ def _bind(function: Function, arguments: Arguments, frame: Frame, site: Site) ->
             value = containers.look_up(Mapping({name: value}), name, default, site)
         frame.names[name] = value
     if signature.vararg:
-        rest = Sequence(given[len(positional) :], trail=(site,), born=keywords.born)
+        rest = Sequence(given[len(positional) :], trail=(site,), made_under=keywords.made_under)
         if len(given) >= len(positional) and getattr(site.node, "keywords", None) == []:
             rest.inlets.append(site)
         frame.names[signature.vararg.arg] = rest
@@ -270,6 +270,6 @@ def _bind(function: Function, arguments: Arguments, frame: Frame, site: Site) ->
             {key: value for key, value in keywords.items.items() if key not in named},
             inlets=[replace(each, captured=each.captured | set(named)) for each in keywords.inlets],
             gaps=list(keywords.gaps),
-            born=keywords.born,
+            made_under=keywords.made_under,
             dumps=keywords.dumps,
         )

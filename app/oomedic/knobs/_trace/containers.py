@@ -26,7 +26,7 @@ Conditions = tuple[Site, ...]
 
 def doubt(target: Container, conditions: Conditions) -> Site | None:
     """The condition on which a change to `target` hangs, if there is one."""
-    return next((each for each in conditions if each not in target.born), None)
+    return next((each for each in conditions if each not in target.made_under), None)
 
 
 def is_plain(value: Value) -> bool:
@@ -81,7 +81,7 @@ def _shared_inlets(containers: list[Mapping] | list[Sequence]) -> list[Site]:
 
 
 def fields_of(config: Instance, items: dict[object, Value]) -> Mapping:
-    return Mapping(items, gaps=list(config.gaps), born=config.born, dumps=(config,))
+    return Mapping(items, gaps=list(config.gaps), made_under=config.made_under, dumps=(config,))
 
 
 def defaulted(default: Value, name: str, keywords: Mapping) -> Value:
@@ -127,7 +127,7 @@ def item(target: Value, index: Value, site: Site) -> Value:
             return (elements(target) or [])[position]
         if isinstance(target, Sequence) and not target.gaps:
             if isinstance(position, slice):
-                return Sequence(target.items[position], trail=(site,), born=target.born)
+                return Sequence(target.items[position], trail=(site,), made_under=target.made_under)
             if isinstance(position, int):
                 return target.items[position]
         text = concrete(target)

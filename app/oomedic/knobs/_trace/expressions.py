@@ -79,7 +79,7 @@ def _slice(node: ast.Slice, frame: Frame, site: Site) -> Value:
 
 
 def sequence(nodes: list[ast.expr], frame: Frame, site: Site) -> Sequence:
-    built = Sequence([], trail=(site,), born=frame.trace.conditions)
+    built = Sequence([], trail=(site,), made_under=frame.trace.conditions)
     for node in nodes:
         if isinstance(node, ast.Starred):
             containers.extend(built, evaluate(node.value, frame), frame.site(node))
@@ -90,7 +90,7 @@ def sequence(nodes: list[ast.expr], frame: Frame, site: Site) -> Sequence:
 
 
 def _dict(node: ast.Dict, frame: Frame, site: Site) -> Value:
-    built = Mapping({}, trail=(site,), inlets=[site], born=frame.trace.conditions)
+    built = Mapping({}, trail=(site,), inlets=[site], made_under=frame.trace.conditions)
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
             containers.merge(built, evaluate(value, frame), frame.site(value))
@@ -115,7 +115,11 @@ def _formatted(node: ast.JoinedStr, frame: Frame, site: Site) -> Value:
             value = _rounded(evaluate(piece.value, frame), piece.format_spec)
             inner = set(ast.walk(piece))
             trail = tuple(each for each in value.trail if each.node not in inner)
-            parts.append(value.but(trail=trail) if trail else value.but(trail=(frame.site(piece),)))
+            parts.append(
+                value.with_changes(trail=trail)
+                if trail
+                else value.with_changes(trail=(frame.site(piece),))
+            )
         elif isinstance(piece, ast.Constant):
             parts.append(Const(piece.value, offset=offset, trail=(site,)))
             offset += len(str(piece.value))
@@ -126,7 +130,7 @@ def _rounded(value: Value, format_spec: ast.expr | None) -> Value:
     """What a field such as `{share:.1f}` leaves of a number."""
     precision = re.search(r"\.\d{1,2}[feg]", ast.unparse(format_spec)) if format_spec else None
     if precision and isinstance(value, Const) and isinstance(value.value, float):
-        return value.but(value=float(format(value.value, precision[0])))
+        return value.with_changes(value=float(format(value.value, precision[0])))
     return value
 
 
@@ -181,15 +185,15 @@ def _compare(node: ast.Compare, frame: Frame, site: Site) -> Value:
 
 
 def _comprehension(node: _Comprehension, frame: Frame, site: Site) -> Value:
-    born = frame.trace.conditions
+    made_under = frame.trace.conditions
     rounds = _rounds(node.generators, frame.branch())
     if isinstance(node, ast.DictComp):
-        mapping = Mapping({}, trail=(site,), born=born)
+        mapping = Mapping({}, trail=(site,), made_under=made_under)
         for inner, certain in rounds:
             _enter(mapping, evaluate(node.key, inner), evaluate(node.value, inner), site)
             mapping.gaps.extend([] if certain else [site])
         return mapping
-    built = Sequence([], trail=(site,), born=born)
+    built = Sequence([], trail=(site,), made_under=made_under)
     for inner, certain in rounds:
         value = evaluate(node.elt, inner)
         built.items.append(value if certain else either((value, ABSENT), site))

@@ -151,7 +151,7 @@ class Item:
             value = scope.own(bound_as) if in_class else names.resolve(bound_as, scope)
             if isinstance(value, Function) and (decorator := _fixture_decorator(value.node)):
                 bound = (self.receiver,) if in_class and self.receiver else ()
-                yield Fixture(value.but(bound=bound), decorator)
+                yield Fixture(value.with_changes(bound=bound), decorator)
 
     def marks(self) -> list[Instance]:
         """The function's marks from the nearest outwards, then its classes' and its module's."""
@@ -215,7 +215,7 @@ class Run:
         if isinstance(function, Function):
             owner = names.class_of(self._item.receiver) if self._item.receiver else None
             if owner and getattr(function.node, "name", "") == "setup_class":
-                function = function.but(bound=(owner,))
+                function = function.with_changes(bound=(owner,))
             self._apply_patches(function)
             self._enter(function, "setup", {})
 

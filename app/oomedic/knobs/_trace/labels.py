@@ -17,11 +17,13 @@ def flagged(value: Value, label: str, depth: int = 0) -> Value:
     if isinstance(value, Const):
         shown = re.escape(render(value))
         spelt = re.search(rf"(?i)(?<![\d.]){_OTHER_NUMBERS}{shown}(?!\d|\.\d|_?gpu|b\b)", label)
-        return value.but(in_id=True) if spelt or label.endswith(HOLE) else value
+        return value.with_changes(in_id=True) if spelt or label.endswith(HOLE) else value
     if isinstance(value, Text):
-        return value.but(parts=tuple(flagged(part, label) for part in value.parts))
+        return value.with_changes(parts=tuple(flagged(part, label) for part in value.parts))
     if isinstance(value, Mapping) and depth < 3:
-        return value.but(items={k: flagged(v, label, depth + 1) for k, v in value.items.items()})
+        return value.with_changes(
+            items={k: flagged(v, label, depth + 1) for k, v in value.items.items()}
+        )
     return value
 
 

@@ -115,11 +115,11 @@ def _closest_marker(node: Instance, call: Call) -> Value:
 def _replaced(original: Value, changes: Value, call: Call) -> Value | None:
     if not isinstance(original, Instance):
         return None
-    twin = original.but(
+    twin = original.with_changes(
         items=dict(original.items),
         inlets=[],
         gaps=list(original.gaps),
-        born=call.frame.trace.conditions,
+        made_under=call.frame.trace.conditions,
     )
     containers.merge(twin, changes, call.site)
     twin.inlets.extend(original.inlets)

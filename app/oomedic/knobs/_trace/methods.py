@@ -39,7 +39,7 @@ def of_sequence(
             either((value, ABSENT), condition) if condition else value,
         )
     elif name == "copy":
-        twin = Sequence([], trail=owner.trail, born=trace.conditions)
+        twin = Sequence([], trail=owner.trail, made_under=trace.conditions)
         extend(twin, owner, site)
         return twin.via(site)
     elif name == "index" and isinstance(wanted := known(first), str):
@@ -58,7 +58,7 @@ def of_mapping(
             merge(owner, other, site, doubt(owner, trace.conditions))
         return Const(None)
     if name == "copy":
-        twin = Mapping({}, trail=owner.trail, born=trace.conditions)
+        twin = Mapping({}, trail=owner.trail, made_under=trace.conditions)
         merge(twin, owner, site)
         return twin.via(site)
     if name in ("items", "keys", "values"):

@@ -122,10 +122,10 @@ def inherited(
 def _bind(function: Function, receiver: Value, owner: Class, site: Site, trace: Trace) -> Value:
     decorators = {last_name(dotted(each)) for each in getattr(function.node, "decorator_list", ())}
     if "classmethod" in decorators:
-        return function.but(bound=(owner,))
+        return function.with_changes(bound=(owner,))
     if "staticmethod" in decorators or not isinstance(receiver, Instance):
         return function
-    method = function.but(bound=(receiver,))
+    method = function.with_changes(bound=(receiver,))
     if decorators & {"property", "cached_property"}:
         return calls.enter(method, Arguments([], Mapping({})), site, trace)
     return method

@@ -67,10 +67,12 @@ def compute(function: Callable[..., Any], operands: list[Value], site: Site) -> 
     return Const(result, in_id=in_id, trail=(site,))
 
 
-def binary(op: ast.operator, left: Value, right: Value, site: Site, born: Conditions) -> Value:
+def binary(
+    op: ast.operator, left: Value, right: Value, site: Site, made_under: Conditions
+) -> Value:
     both = (*options(left), *options(right))
     if isinstance(op, ast.Add) and any(isinstance(each, Sequence) for each in both):
-        joined = Sequence([], trail=(site,), born=born)
+        joined = Sequence([], trail=(site,), made_under=made_under)
         extend(joined, left, site)
         extend(joined, right, site)
         return joined
@@ -79,10 +81,12 @@ def binary(op: ast.operator, left: Value, right: Value, site: Site, born: Condit
     if isinstance(listed, Sequence) and isinstance(count, int):
         is_small = abs(count) * max(len(listed.items), 1) <= MAX_ITEMS and not listed.gaps
         return (
-            Sequence(listed.items * count, trail=(site,), born=born) if is_small else unknown(site)
+            Sequence(listed.items * count, trail=(site,), made_under=made_under)
+            if is_small
+            else unknown(site)
         )
     if isinstance(op, ast.BitOr) and any(map(is_plain, both)):
-        merged = Mapping({}, trail=(site,), born=born)
+        merged = Mapping({}, trail=(site,), made_under=made_under)
         merge(merged, left, site)
         merge(merged, right, site)
         return merged

@@ -41,7 +41,9 @@ def cut(text: Value, start: int, end: int) -> Text:
             if whole or not isinstance(part, Const):
                 parts.append(part)
             else:
-                parts.append(part.but(value=render(part)[low:high], offset=part.offset + low))
+                parts.append(
+                    part.with_changes(value=render(part)[low:high], offset=part.offset + low)
+                )
         position += length
     return Text(tuple(parts), trail=text.trail)
 
@@ -102,7 +104,7 @@ def method(text: Value, name: str, arguments: Arguments, site: Site) -> Value | 
         return split(text, separator if isinstance(separator, str) else None, site)
     if name == "join" and (words := elements(first)) is not None:
         joined = join([each for word in words for each in (text, word)][1:], site)
-        return joined.but(trail=(*first.trail, site))
+        return joined.with_changes(trail=(*first.trail, site))
     if name == "joinpath":
         return join_path([text, *arguments.positional], site)
     if name == "with_name":

@@ -25,14 +25,14 @@ class Value:
     # For a word of a command line that may be missing: the condition that it hangs on.
     doubt: Site | None = None
 
-    def but(self, **changes: object) -> Self:
+    def with_changes(self, **changes: object) -> Self:
         """A copy that shares a container's items, as a second name for it does."""
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, **changes)
         return twin
 
     def via(self, site: Site) -> Self:
-        return self.but(trail=(*self.trail[:_MAX_TRAIL], site))
+        return self.with_changes(trail=(*self.trail[:_MAX_TRAIL], site))
 
 
 ABSENT = Value()
@@ -69,7 +69,7 @@ class Container(Value):
     # The sites that added items which are unknown.
     gaps: list[Site] = field(default_factory=list)
     # The undecided conditions under which it was made.
-    born: tuple[Site, ...] = ()
+    made_under: tuple[Site, ...] = ()
 
 
 @dataclass(eq=False)
@@ -262,7 +262,7 @@ def clone(value: Value, depth: int = 0) -> Value:
     """A copy whose items one trace can change without the next seeing it."""
     if not isinstance(value, Sequence | Mapping) or depth > 4:
         return value
-    twin = value.but(inlets=list(value.inlets), gaps=list(value.gaps))
+    twin = value.with_changes(inlets=list(value.inlets), gaps=list(value.gaps))
     if isinstance(twin, Sequence):
         twin.items = [clone(each, depth + 1) for each in twin.items]
     else:
