@@ -38,18 +38,22 @@ def watch(stage: Stage, expected: int) -> list[Bug]:
 
 
 def _show_trials(session: Session, shown: set[tuple[int, int]]) -> None:
-    query = select(TrialRow, Bug.test).join_from(TrialRow, Investigation).join(Investigation.bug)
-    for trial, test in session.execute(query.order_by(TrialRow.id)):
+    columns = select(TrialRow, Bug.test, Investigation.kind)
+    query = columns.join_from(TrialRow, Investigation).join(Investigation.bug)
+    for trial, test, kind in session.execute(query.order_by(TrialRow.id)):
         if (trial.investigation_id, trial.number) in shown:
             continue
         if trial.number == 1:
-            progress.print(f"\n   {test}", style="bold")
+            heading = "Does the other test have the same cause?" if kind == "join" else test
+            progress.print(f"\n   {heading}", style="bold")
         shown.add((trial.investigation_id, trial.number))
         settings = ", ".join(f"{name}={value}" for name, value in trial.settings.items())
+        if trial.purpose in ("fix", "other_tests"):
+            settings = settings or "with the fix"
         thin = ", too little headroom" if trial.outcome == "passed" and not trial.safe else ""
         peak = f", peak {format_size(trial.peak_bytes)}" if trial.peak_bytes else ""
         progress.print(
-            f"   {trial.number}. {_PURPOSES[trial.purpose]:10} {settings or 'as written':30} "
+            f"   {trial.number}. {_PURPOSES[trial.purpose]:11} {settings or 'as written':30} "
             f"{_OUTCOMES[trial.outcome]}{thin}{peak} ({duration(trial.seconds)})",
             style="green" if trial.safe else "red" if trial.outcome == "oom" else "yellow",
         )
