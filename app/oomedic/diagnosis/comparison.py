@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from oomedic.diagnosis.need import least_need
 from oomedic.diagnosis.stack_shifts import largest_shifts, shifts_between
-from oomedic.memory.blame import Blame
 from oomedic.records.result import Shift
 from oomedic.records.trial import Trial
 
@@ -66,9 +65,8 @@ def shrunk(before: Trial, after: Trial, noise_floor: int) -> tuple[Shift, ...]:
 
 
 def suspect_files(shifts: Sequence[Shift], trial: Trial) -> frozenset[str]:
-    """Returns the file of the line that stands for each grown stack, and for the refused one."""
+    """Returns the repository's files on the grown stacks, or else on the refused one."""
     stacks = [shift.stack for shift in shifts]
     if not stacks and trial.memory:
         stacks = [trial.memory.refused_stack]
-    frames = map(Blame([trial.memory]).frame, stacks)
-    return frozenset(frame.path for frame in frames if frame)
+    return frozenset(frame.path for stack in stacks for frame in stack if frame.in_repository)

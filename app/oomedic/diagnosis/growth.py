@@ -9,11 +9,10 @@ from oomedic.diagnosis.bisection import Worsening
 from oomedic.diagnosis.comparison import suspect_files
 from oomedic.diagnosis.lab import Inquiry
 from oomedic.diagnosis.leak import Leak, find_leak
-from oomedic.diagnosis.need import Projection
+from oomedic.diagnosis.need import Projection, callers, lacked_bytes
 from oomedic.diagnosis.outcomes import make_check, ran_out
 from oomedic.records.result import Check
 from oomedic.records.trial import Trial
-from oomedic.search import Reading
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def against_baseline(
 def _runs_out_without(leak: Leak, failures: Sequence[Trial], projection: Projection | None) -> bool:
     if projection and projection.shortfall(without=leak.grown_bytes) > 0:
         return True
-    lacked = min(-(Reading.of(trial).headroom or 0) for trial in failures)
+    lacked = min(map(lacked_bytes, failures))
     return lacked > leak.grown_bytes * (projection.cut if projection else 1)
 
 
@@ -81,11 +80,8 @@ def _grows_more(noise_floor: int, at_tip: int, before: Trial, after: Trial) -> b
     if new.state == "not_checked":
         return True if ran_out(after) and before.outcome == "passed" else None
     # Where one leak fills the device in both, its size only says how much room it had.
-    if ran_out(before) and old.shifts and _functions(old) == _functions(new):
+    was, now = ([callers(shift.stack) for shift in leak.shifts[:1]] for leak in (old, new))
+    if ran_out(before) and was and was == now:
         return False
     # Two runs of the same code differ a little, the more so the more they grow.
     return new.grown_bytes - old.grown_bytes > max(noise_floor / 2, at_tip / 10)
-
-
-def _functions(leak: Leak) -> list[tuple[str, str]]:
-    return [(frame.path, frame.function) for shift in leak.shifts[:1] for frame in shift.stack]

@@ -1,12 +1,12 @@
 """What a trial shows of the memory that the test needs, also at settings that it did not run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isclose, prod
 
 from oomedic.diagnosis.stack_shifts import shifts_between
 from oomedic.knobs.knob import Knobs, Number
-from oomedic.memory.record import MemoryRecord
+from oomedic.memory.record import Frame, MemoryRecord
 from oomedic.records.trial import Trial
 from oomedic.search import Reading
 
@@ -19,8 +19,13 @@ def least_need(trial: Trial) -> int | None:
     if trial.outcome == "starved":
         return memory.engine.profiled_bytes or memory.need_bytes
     if trial.outcome == "oom":
-        return memory.need_bytes + memory.headroom_bytes - (Reading.of(trial).headroom or 0)
+        return memory.need_bytes + memory.headroom_bytes + lacked_bytes(trial)
     return memory.need_bytes
+
+
+def lacked_bytes(trial: Trial) -> int:
+    """Returns the least by which a trial that ran out missed the device."""
+    return -(Reading.of(trial).headroom or 0)
 
 
 def workload_cut(own: Knobs, settings: Mapping[str, Number]) -> float:
@@ -51,6 +56,11 @@ class Projection:
         return round(fixed + moving * self.cut) - self.capacity
 
 
+def callers(stack: Sequence[Frame]) -> list[tuple[str, str]]:
+    """Returns what stays of a stack when a patch or a commit moves its lines."""
+    return [(frame.path, frame.function) for frame in stack]
+
+
 def project(failing: MemoryRecord, passing: MemoryRecord, cut: float, has_pool: bool) -> Projection:
     """Without a fraction to size it, a pool follows the workload as any other memory does."""
     old, new = (
@@ -75,7 +85,11 @@ def project(failing: MemoryRecord, passing: MemoryRecord, cut: float, has_pool: 
         shift.after_bytes
         for shift in shifts
         if not isclose(shift.before_bytes, shift.after_bytes, rel_tol=0.02)
-        and (shift.before_bytes or got_as_far or shift.stack == failing.refused_stack)
+        and (
+            shift.before_bytes
+            or got_as_far
+            or callers(shift.stack) == callers(failing.refused_stack)
+        )
     )
     moving = min(moving, held)
     fixed = held - moving + pool + failing.others_bytes

@@ -6,6 +6,7 @@ from oomedic.diagnosis.comparison import excess, shrunk
 from oomedic.diagnosis.growth import as_measured
 from oomedic.diagnosis.lab import BudgetSpent, Inquiry
 from oomedic.diagnosis.leak import find_leak
+from oomedic.diagnosis.need import lacked_bytes
 from oomedic.diagnosis.outcomes import (
     describe_outcome,
     foreign_code,
@@ -91,7 +92,11 @@ def _judge(inquiry: Inquiry, base_commit: str, review: Review) -> _Ruling:
     passing = control if control.outcome == "passed" and control != base else head
     leak = find_leak([passing], noise_floor)
     review.checks.append(as_measured(leak).check)
-    if leak.state == "found":
+    # As in a repair, growth is no fault if the base would have run out without it too.
+    harmless = (
+        control == passing and base.outcome == "oom" and lacked_bytes(base) > leak.grown_bytes
+    )
+    if leak.state == "found" and not harmless:
         review.shifts = leak.shifts
         only = ", but only as it is written now" if ran_out(control) else ""
         return "still_leaking", f"The test passes{only}. {leak.detail}"
