@@ -27,6 +27,11 @@ def _is_chosen(knob: Knob) -> bool:
     return knob.path is not None or knob.declared
 
 
+def _bears_on_a_step(knob: Knob) -> tuple[bool, bool]:
+    """Engines count a step in tokens. A sequence's length matters less, and the batch least."""
+    return knob.role == "length", knob.name.endswith("tokens")
+
+
 def _as_echoed(knob: Knob, echoed: Settings) -> Knob:
     """A default depends on the release and the device, so the engine's word goes before ours."""
     is_default = knob.path is None and knob.name in echoed
@@ -72,7 +77,7 @@ class _Search:
                 return answer
         if self._readings.take({}).before_pool:
             # An engine profiles itself with its longest step, however few the sequences are.
-            return self._cut_workload(sorted(self._workload, key=lambda knob: knob.role == "batch"))
+            return self._cut_workload(sorted(self._workload, key=_bears_on_a_step, reverse=True))
         # Cutting a length that the test never set is the last resort.
         usual = [knob for knob in self._workload if _is_chosen(knob) or knob.role == "batch"]
         answer = self._cut_workload(usual)

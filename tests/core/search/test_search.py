@@ -170,6 +170,7 @@ def test_a_default_that_only_the_engine_knows_is_halved_from_its_echo():
 
 
 def test_an_engine_that_runs_out_while_it_profiles_gets_a_shorter_step_first():
-    knobs = [knob("batch", "batch", 256), knob("tokens", "length", 16384, path=None)]
+    written = [knob("batch", "batch", 256), knob("model_len", "length", 1024)]
+    knobs = [*written, knob("tokens", "length", 16384, path=None)]
     answer, tried = run(knobs, lambda values: needing(values["tokens"], before_pool=True))
     assert (answer.settings, len(tried)) == ({"tokens": 8192}, 2)
