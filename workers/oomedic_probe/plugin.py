@@ -127,10 +127,10 @@ class _Recorder:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> _Wrapper:
-        # Before pytest renders the traceback, which sets off a collection that frees cycles.
-        holders.look_at(call.excinfo and call.excinfo.value)
         # The traceback still holds the memory that ran out, and rendering it takes more.
         with without_limit() if self._session.orders["limit"] else contextlib.nullcontext():
+            # Before pytest renders the traceback, which sets off a collection that frees cycles.
+            holders.look_at(call.excinfo and call.excinfo.value)
             outcome = yield
             with self._session.journal.attempt("read pytest's report"):
                 # On the report, which a plugin that forks each test carries back to this process.
