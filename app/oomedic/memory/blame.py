@@ -1,28 +1,23 @@
 """Names a stack by one line, so that a verdict and its report point at the same place."""
 
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain, takewhile
 
 from oomedic.memory.record import Frame, MemoryRecord
+from oomedic.memory.roles import is_test_code
 
 # A function through which this many different lines allocate is the project's allocator.
 _ALLOCATOR_CALLERS = 3
 # A run that ends early has too few stacks to tell by.
 _ALLOCATOR_NAMES = ("alloc", "allocate", "malloc")
 _NAMELESS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
-_TEST_FILE = re.compile(r"(^|/)(tests?/|conftest\.py$|test_[^/]*$)|_test\.py$")
 _ARRAY_LIBRARIES = {"torch", "numpy", "triton", *sys.stdlib_module_names}
 
 
 def _is_installed(frame: Frame) -> bool:
     return not frame.in_repository
-
-
-def _is_product(frame: Frame) -> bool:
-    return not _TEST_FILE.search(frame.path)
 
 
 def _is_engine(frame: Frame) -> bool:
@@ -51,7 +46,7 @@ class Blame:
         own = [frame for frame in stack if frame.in_repository]
         callers = [frame for frame in own if not self._allocates(frame)]
         # A test only calls an installed engine, so the engine's own frame says more.
-        engine = [] if any(map(_is_product, own)) else list(takewhile(_is_installed, stack))
+        engine = list(takewhile(_is_installed, stack)) if all(map(is_test_code, own)) else []
         engine = [frame for frame in engine if _is_engine(frame) and not self._allocates(frame)]
         blamed = next(chain(engine, callers, own, stack), None)
         if blamed and blamed.function in _NAMELESS:

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from oomedic.memory.events import REMAINDER
 from oomedic.memory.record import Rise, Shape
-from oomedic.memory.roles import decodes, runs_a_model, runs_backward, sets_up
+from oomedic.memory.roles import decodes, is_test_code, runs_a_model, runs_backward, sets_up
 from oomedic.memory.trend import Trend, find_trend, levels_off
 from oomedic.memory.turns import LEAST_TURNS, Course, Loop
 
@@ -137,7 +137,9 @@ class _Climb:
 
     def _within_set_up(self) -> bool:
         if self._frames:
-            return any(map(sets_up, self._frames[: self._depth + 1]))
+            named = [frame for frame in self._frames[: self._depth + 1] if sets_up(frame)]
+            # A test's helper may be named `load_and_evaluate`, and then do all the work.
+            return bool(named) and not (all(map(is_test_code, named)) and self._runs_a_model())
         stacks = self._course.stacks
         work = [self._course.workers[self._loop.turns[turn][0]] for turn in self._trend.turns]
         return sum(any(map(sets_up, stacks[stack])) for stack in work) > len(work) / 2

@@ -8,11 +8,16 @@ from oomedic.memory.record import Frame
 _SET_UP = re.compile(
     r"(?:^|_)(?:init|initialize|load|reload|pretrained|quantize|compile|capture|warmup|warm_up)(?:_|$)"
 )
+_TEST_FILE = re.compile(r"(^|/)(tests?/|conftest\.py$|test_[^/]*$)|_test\.py$")
 _DECODING = re.compile(r"(?:^|_)(?:generate|decode|sample|search)(?:_|$)")
 
 
 def decodes(frame: Frame) -> bool:
     return not frame.function.startswith("test") and bool(_DECODING.search(frame.function))
+
+
+def is_test_code(frame: Frame) -> bool:
+    return bool(_TEST_FILE.search(frame.path))
 
 
 def runs_a_model(frame: Frame) -> bool:
