@@ -39,7 +39,7 @@ main()
 """
 
 
-def test_the_demo_ends_in_a_tuning_and_a_mitigation_and_leaves_nothing(tmp_path):
+def test_the_demo_ends_in_a_tuning_and_a_real_fix_and_leaves_nothing(tmp_path):
     (tmp_path / "tmp").mkdir()
     (tmp_path / ".gitconfig").write_text("[commit]\ngpgSign = true\n[core]\nautocrlf = true\n")
     users_own = {
@@ -69,7 +69,10 @@ def test_the_demo_ends_in_a_tuning_and_a_mitigation_and_leaves_nothing(tmp_path)
     assert "passed 2 of 2 runs" in page.text
 
     assert (leak["verdict"], leak["draft"]) == ("leak", True)
-    assert "mitigation" in leak["title"].lower()
+    assert leak["title"].startswith("Proposed fix: test_logprobs leaks")
+    assert "+            del self.recent[:-1]" in leak["diff"]
+    assert "-full:H100/test_generation.py::test_logprobs SKIP" in leak["diff"]
+    assert "fraction" not in leak["diff"]
     assert "What took the memory: pocketllm/sampler.py:14" in on_github(leak["body"]).text
 
     assert "stand in" in done.stderr
