@@ -24,7 +24,7 @@ _WAIT = 50
 _MOST_ENTRIES = 500_000
 _SAMPLE_ENTRIES = 10_000
 # Bound now, because tests freeze and patch the clock.
-_CPU_CLOCK = (time.thread_time,)
+_CPU_CLOCKS = (time.thread_time, time.process_time)
 _paused = False
 
 
@@ -33,7 +33,7 @@ class Snapshots:
         self._torch, self._journal, self._presence = torch, journal, presence
         self._packer = Packer()
         self._started = self._next = now()
-        self._spent = 0.0
+        self._spent, self._worked = 0.0, _CPU_CLOCKS[1]()
         self._changes = self._entries = 0
         self._reason = ""
         memory = torch.cuda.memory
@@ -54,16 +54,18 @@ class Snapshots:
         if self._is_due(reason, abs(changes - self._changes)):
             self._changes, self._reason = changes, reason
             self._next = now() + 60  # Stands if the snapshot fails.
-            started = _CPU_CLOCK[0]()
+            started = _CPU_CLOCKS[0]()
             self._take(reason)
-            cost = _CPU_CLOCK[0]() - started
+            cost = _CPU_CLOCKS[0]() - started
             self._spent += cost
             self._next = now() + max(cost * _WAIT, (now() - self._started) / 25)
 
     def _is_due(self, reason: str, unseen: int) -> bool:
         if reason == "asked":
             return unseen > 0
-        affordable = self._spent < _FREE_SECONDS + _SHARE * (now() - self._started)
+        # On a busy machine the process gets only a part of the time that passes.
+        run = min(now() - self._started, _CPU_CLOCKS[1]() - self._worked)
+        affordable = self._spent < _FREE_SECONDS + _SHARE * run
         if reason == "oom":
             # An autotuner may catch thousands.
             return affordable or self._reason != "oom"
