@@ -1,6 +1,7 @@
 """Drives the search with real trials, and confirms what it finds."""
 
 import re
+from dataclasses import replace
 
 from oomedic.diagnosis.lab import Lab, Thresholds
 from oomedic.diagnosis.outcomes import ran_out
@@ -48,7 +49,7 @@ class Tuning:
         self._more_passes = more_passes
         self._readings = Readings(self._attempt, thresholds.capacity, thresholds.headroom)
         if not base.settings:
-            self._readings.note({}, Reading.of(failing))
+            self._readings.note({}, self._read(failing))
         self.knobs = [
             _as_run(knob, failing) for knob in lab.knobs(base).knobs if _is_relevant(knob, failing)
         ]
@@ -78,7 +79,7 @@ class Tuning:
             if unsafe is None:
                 return answer, trial
             self.safe = None
-            self._readings.note(answer.settings, Reading.of(unsafe))
+            self._readings.note(answer.settings, self._read(unsafe))
 
     def remedy(self, settings: Settings) -> Remedy:
         return self._base.model_copy(update={"settings": {**self._base.settings, **settings}})
@@ -103,7 +104,14 @@ class Tuning:
                     raise _Unusable
         if trial.safe and self.safe is None:
             self.safe = remedy, trial
-        return Reading.of(trial)
+        return self._read(trial)
+
+    def _read(self, trial: Trial) -> Reading:
+        """The lab alone says what is safe, and may ask for more than the plain margin."""
+        reading = Reading.of(trial)
+        if self._readings.is_safe(reading) and not trial.safe:
+            return replace(reading, headroom=self._readings.margin - 1, sizes_itself=False)
+        return reading
 
     def _at_fault(self, settings: Settings, error: InputError) -> str:
         for name, value in settings.items():

@@ -27,8 +27,9 @@ def restore_test_code(old: bytes, new: bytes, function: str, names: Collection[s
     if before is None or after is None:
         return old
     body = _merge(before.body, after.body, function, names, in_class=False)
-    if list(map(ast.dump, body)) == list(map(ast.dump, _split_imports(after.body))):
-        return new
+    for content, module in ((new, after), (old, before)):
+        if list(map(ast.dump, body)) == list(map(ast.dump, _split_imports(module.body))):
+            return content
     return f"{ast.unparse(ast.Module(body, []))}\n".encode()
 
 

@@ -311,3 +311,16 @@ def test_a_platform_that_is_already_fixed_confirms_the_settings_that_another_nee
     lab, start = script(per_sample=6), {"settings": {"batch_size": 32}}
     assert lab.repair(failed="base", start=start).pull_request == "ready"
     assert lab.diagnosis.remedy.settings == start["settings"]
+
+
+def test_the_search_goes_on_past_a_pass_whose_headroom_a_heap_may_take():
+    class Heap(Script):
+        def _memory(self, code, remedy, tests, number):
+            memory = super()._memory(code, remedy, tests, number)
+            return memory.model_copy(update={"slack_bytes": 90 * MIB})
+
+    lab = Heap({"tip": Code(per_sample=21)})
+    assert (lab.repair().pull_request, lab.diagnosis.remedy.settings) == (
+        "ready",
+        {"batch_size": 16},
+    )
