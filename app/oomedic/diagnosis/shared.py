@@ -34,6 +34,9 @@ def try_shared(inquiry: Inquiry, shared: Shared) -> str:
                 _try_patch(inquiry, shared, shared.remedy)
         known = sharing(lab.trials, floor)
         suspects = [test for test in shared.suspects if test not in known]
+        if shared.remedy and shared.remedy.diff and shared.remedy.diff.origin == "revert":
+            # A test that runs out with the commit undone has a cause of its own.
+            suspects = [t for t in suspects if not any(_ran_out(trial, t) for trial in lab.trials)]
         if shared.commit and suspects:
             with suppress(InputError):
                 _try_commit(inquiry, shared.commit, suspects)
@@ -73,7 +76,7 @@ def sharing(
     found: dict[str, Sharing] = {}
     for before, after in pairwise(trial for trial in trials if trial.purpose == "bisect"):
         for test in before.tests:
-            if _passed(before, test) and {"oom", "starved"} & set(outcomes_of(after, test)):
+            if _passed(before, test) and _ran_out(after, test):
                 found[test] = "commit"
     for trial in (trial for trial in trials if trial.purpose == "other_tests"):
         if ready_need is None or _hides_nothing(trial, noise_floor, ready_need):
@@ -89,3 +92,7 @@ def _hides_nothing(trial: Trial, noise_floor: int, ready_need: int) -> bool:
 
 def _passed(trial: Trial, test: str) -> bool:
     return set(outcomes_of(trial, test)) == {"passed"}
+
+
+def _ran_out(trial: Trial, test: str) -> bool:
+    return bool({"oom", "starved"} & set(outcomes_of(trial, test)))

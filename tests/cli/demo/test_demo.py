@@ -77,6 +77,8 @@ def test_the_demo_ends_in_a_tuning_and_a_real_fix_and_leaves_nothing(tmp_path):
 
     assert "stand in" in done.stderr
     assert "1. reproduce" in done.stderr
+    # The revert names the leak's commit, and shows that the other test has a cause of its own.
+    assert "bisect" not in done.stderr
     assert sorted(path.name for path in tmp_path.rglob("*")) == [".gitconfig", "tmp"]
     environments = (p.info["environ"] or {} for p in psutil.process_iter(["environ"]))
     assert not any(each.get("DEMO_UNDER_TEST") == str(tmp_path) for each in environments)
