@@ -60,7 +60,7 @@ def test_from_signing_in_to_the_evidence_and_a_retry(page, tmp_path):
         with open_context(tmp_path / "home", **settings) as context, serving(context) as url:
             hub.set_webhook(f"{url}/webhooks/github", WEBHOOK_SECRET)
             repo.finish_job(log)
-            drain(context)
+            drain(context, skip_waits=1)
 
             page.goto(url)
             page.get_by_label("Dashboard token").fill(DASHBOARD_TOKEN)

@@ -104,7 +104,7 @@ def test_a_verification_needs_no_bug(context, client):
     row = add_investigation(context, add_bug(context), result, bug_id=None, pr_number=5)
     assert f'href="/investigations/{row.id}"' in client.get("/runners").text
     page = client.get(f"/investigations/{row.id}").text
-    assert "It moves no known setting" in page and "/pull/5" in page
+    assert "It moves <span><code>free_gpu_memory_fraction" in page and "/pull/5" in page
 
 
 def test_runners_and_their_queues(any_context, any_client):
