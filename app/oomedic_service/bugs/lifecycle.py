@@ -3,6 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
+from oomedic.records.commit import short_sha
 from oomedic.records.result import CURES
 from oomedic_service.bugs import backlog, closing, followers, ledger, rechecks
 from oomedic_service.bugs.states import Step, move
@@ -121,7 +122,7 @@ def _cure_merged(session: Session, bug: Bug, commit: str | None, actor: str | No
 
 def fix_undone(session: Session, bug: Bug) -> None:
     """A force-push has taken the merge of its fix or mitigation off the default branch."""
-    text = f"{(bug.fix_commit or '')[:10]} is no longer on {bug.repository.default_branch}."
+    text = f"{short_sha(bug.fix_commit or '')} is no longer on {bug.repository.default_branch}."
     ledger.note(session, bug, "reopened", text)
     if bug.given_back and bug.pr_verdict == "tuning":
         bug.times_tuned = max(bug.times_tuned - 1, 0)

@@ -3,6 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from oomedic.records.commit import short_sha
 from oomedic.report import code
 from oomedic_service.bugs import ledger, replies
 from oomedic_service.bugs.states import Step, move
@@ -40,7 +41,7 @@ def investigate(session: Session, bug: Bug, failure: Failure) -> Investigation:
     assert number is not None
     ours = Investigation.bug_id == bug.id, Investigation.kind == "repair"
     for earlier in queueing.unfinished(session, *ours, Investigation.pr_number == number):
-        queueing.stop(earlier, f"The investigation of {failure.commit[:10]} took its place.")
+        queueing.stop(earlier, f"The investigation of {short_sha(failure.commit)} took its place.")
     place = ledger.place_failure(config_of(bug.repository), failure)
     job = queueing.repair_job(bug, failure, place, failure.commit)
     investigation = queueing.queue(

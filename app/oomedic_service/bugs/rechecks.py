@@ -10,6 +10,7 @@ from datetime import timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from oomedic.records.commit import short_sha
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
 from oomedic.records.result import CURES, Result
@@ -88,7 +89,7 @@ def start(session: Session, bug: Bug, subject: Subject, tip: str) -> None:
             **dict.fromkeys(("good", "failed", "start", "max_minutes")),
         }
     )
-    ledger.note(session, bug, "verify", f"{tip[:10]} is to be checked for a fix.")
+    ledger.note(session, bug, "verify", f"{short_sha(tip)} is to be checked for a fix.")
     queueing.queue(session, repository, bug, job, place)
 
 
@@ -101,10 +102,11 @@ def conclude(session: Session, bug: Bug, recheck: Investigation) -> None:
     tuned = recheck.verdict == "tuning_only" and bug.verdict in CURES and not bug.mitigated
     if recheck.state != InvestigationState.DONE or not (recheck.verdict == "real_fix" or tuned):
         found = (recheck.verdict or f"no result ({recheck.error})").replace("_", " ")
-        ledger.note(session, bug, "concluded", f"{commit[:10]} has no fix: {found}.")
+        ledger.note(session, bug, "concluded", f"{short_sha(commit)} has no fix: {found}.")
         return
     bug.mitigated = False
-    text = f"The test passes at {commit[:10]}, which has a person's {'tuning' if tuned else 'fix'}."
+    change = "tuning" if tuned else "fix"
+    text = f"The test passes at {short_sha(commit)}, which has a person's {change}."
     if bug.waived_by:
         # What is left is a pull request that only lifts the waiver.
         ledger.note(session, bug, "concluded", f"{text} It is still waived.")

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from oomedic.config import Config
 from oomedic.errors import InputError
+from oomedic.records.commit import short_sha
 from oomedic.records.job import Job
 from oomedic.records.nodeid import NodeId
 from oomedic.report import code
@@ -81,7 +82,7 @@ def start(session: Session, repository: Repository, request: Request, actor: str
             if each.job["commit"] == pull.head_sha:
                 current = each
             else:
-                queueing.stop(each, f"The check of {pull.head_sha[:10]} took its place.")
+                queueing.stop(each, f"The check of {short_sha(pull.head_sha)} took its place.")
         started.append(current or _queue(session, repository, request, test, platforms, actor))
         lines.append(f"- {code(test)}{_delay(session, started[-1])}")
     text = f"To be run at the base, {request.base}, and the head, {pull.head_sha}:\n\n"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from oomedic.config import Config
 from oomedic.errors import InputError
+from oomedic.records.commit import short_sha
 from oomedic.records.nodeid import NodeId
 from oomedic.tree import Tree
 from oomedic.waivers import runnable_id
@@ -30,7 +31,7 @@ class RemoteTree(Tree):
 
     def read(self, path: str) -> bytes:
         if not self.exists(path):
-            raise InputError(f"{path} is not in {self._commit[:10]}")
+            raise InputError(f"{path} is not in {short_sha(self._commit)}")
         return self._files[path] or b""
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
+from oomedic.records.commit import short_sha
 from oomedic.records.job import Job
 from oomedic_service.bugs.states import Step, move
 from oomedic_service.github.requests import request_dispatch
@@ -136,7 +137,7 @@ def show(session: Session, bug: Bug, investigation: Investigation) -> None:
     attended = served(live_runners(session), place_of_investigation(investigation))
     if investigation.state == InvestigationState.NEEDS_APPROVAL:
         commit, number = investigation.job["commit"], investigation.pr_number
-        approval = f"A maintainer's approval of {commit[:10]}, from a fork, in #{number}."
+        approval = f"A maintainer's approval of {short_sha(commit)}, from a fork, in #{number}."
         move(session, bug, Step.UNAPPROVED, approval)
         return
     move(session, bug, Step.QUEUED, waits_for(session, investigation))

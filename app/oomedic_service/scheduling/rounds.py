@@ -7,6 +7,7 @@ times and in any order.
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
+from oomedic.records.commit import short_sha
 from oomedic.records.remedy import Remedy
 from oomedic_service.bugs import closing, followers, ledger, proposals
 from oomedic_service.bugs.states import Step, move
@@ -179,7 +180,7 @@ def _conclude(session: Session, bug: Bug, last: Investigation, failures: list[Fa
             move(session, bug, Step.UNFIXED, "A real fix. It passes with the merged mitigation.")
         case Ending.FIXED:
             commit = (results[0].result or {})["commit"]
-            text = f"The test passes at {commit[:10]}, with nothing left to change."
+            text = f"The test passes at {short_sha(commit)}, with nothing left to change."
             closing.close_as_fixed(session, bug, commit, text, scope=closing.scope_of(bug, results))
         case Ending.PUBLISH:
             _publish(session, bug, results)

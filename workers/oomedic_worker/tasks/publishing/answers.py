@@ -2,6 +2,7 @@
 
 from sqlalchemy import select
 
+from oomedic.records.commit import short_sha
 from oomedic.records.result import Result, Verification
 from oomedic.report import code, render_markdown, render_verification
 from oomedic_service.context import Context
@@ -29,7 +30,7 @@ def answer(context: Context, claim: Claim) -> None:
         result = publishable(result, context.settings.secrets())
         text = _report(context, row, row.pr_number, result, job_url)
     else:
-        test, commit = code(row.job["test"]), code(row.job["commit"][:10])
+        test, commit = code(row.job["test"]), code(short_sha(row.job["commit"]))
         text = f"oomedic could not investigate {test} at {commit}.\n"
     text += f"\n{where_the_rest_is(context, row)}"
     claim.check()
@@ -46,7 +47,8 @@ def _report(
     notes = []
     head = context.github.repository(row.repository.full_name).pull(number).head_sha
     if head != result.commit:
-        notes.append(f"This is about {result.commit[:10]}. The pull request is now at {head[:10]}.")
+        tried, newest = short_sha(result.commit), short_sha(head)
+        notes.append(f"This is about {tried}. The pull request is now at {newest}.")
     if isinstance(result, Result) and result.patch:
         notes.append("The patch is a suggestion. Nothing was pushed to this branch.")
     links = with_evidence(context, [(row, result)], plain_links(context, row, job_url))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from oomedic.config.pull_requests import PullRequests
 from oomedic.errors import InputError
+from oomedic.records.commit import short_sha
 from oomedic.records.nodeid import NodeId
 from oomedic.records.remedy import Applied, Remedy
 from oomedic.remedies import apply_remedy, merge_remedies
@@ -61,7 +62,7 @@ def patch_on_tip(case: Case) -> Patch:
             if not contents and case.unverified:
                 raise StillWaived
             if not contents:
-                raise Stale(f"At {tip[:10]} the patch has nothing left to change.")
+                raise Stale(f"At {short_sha(tip)} the patch has nothing left to change.")
             modes = _entries(bare, tip, *contents)
             files = {path: (modes.get(path, "100644"), contents[path]) for path in contents}
             template = template_path([*_entries(bare, tip, ".", ".github/", "docs/")])
@@ -87,7 +88,9 @@ def _check_fit(tested: Tested, bare: Path, checkout: Path, tip: str) -> None:
         why = str(error)
     if tip == commit:  # more trials would end the same way
         raise InputError(f"the tested patch cannot be made again on its own commit: {why}")
-    raise Stale(f"The patch that was tested on {commit[:10]} does not fit {tip[:10]}: {why}.")
+    raise Stale(
+        f"The patch that was tested on {short_sha(commit)} does not fit {short_sha(tip)}: {why}."
+    )
 
 
 def _remade(tested: Tested, checkout: Path) -> tuple[_Lines, _Lines]:

@@ -3,6 +3,7 @@
 import logging
 from itertools import count
 
+from oomedic.records.commit import short_sha
 from oomedic.records.result import FIX_FILE, PATCH_FILE
 from oomedic.report import code, escape, headline
 from oomedic_service.bugs import ledger, lifecycle
@@ -118,7 +119,7 @@ def rebuild_pull(case: Case, pull: Pull) -> None:
     with case.locked() as (session, bug):
         if bug.pr_number == pull.number and bug.pushed_sha != sha:
             bug.pushed_sha = sha
-            text = f"#{pull.number} was brought up to {patch.tip[:10]}."
+            text = f"#{pull.number} was brought up to {short_sha(patch.tip)}."
             ledger.note(session, bug, "pr_refreshed", text)
 
 
