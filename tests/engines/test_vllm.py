@@ -25,4 +25,4 @@ def test_a_failed_job_of_real_vllm_ends_in_a_ready_pull_request():
         "-        gpu_memory_utilization=0.99,",
         "+        gpu_memory_utilization=0.95,",
     ]
-    assert "KV cache" in pull["body"]
+    assert "KV pool" in pull["body"]
