@@ -53,7 +53,7 @@ def test_every_write_takes_effect_once(tmp_path, recorded, stack):
         wait_for(lambda: held.hits, "the pull request to be made")
         worker.crash()
         service.worker()
-        hand_in(service.context, recorded.result(LEAKING_TEST))
+        hand_in(service.context, recorded.copy(tmp_path / "leak", LEAKING_TEST, fix=None))
         repo.finish_job(failure_log(ON_A_BRANCH), labels=["b200"], pull=theirs)
         [row] = wait_for(lambda: [r for r in service.rows(Investigation) if r.actions_run_id])
         repo.finish_run(repo.runs[-1], "cancelled")
