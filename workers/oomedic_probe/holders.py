@@ -95,6 +95,10 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _is_refusal(error: BaseException) -> bool:
+    # When Python itself ran out, memray may have missed frames' ends, and crashes on the next
+    # traced allocation. A search makes one.
+    if isinstance(error, MemoryError):
+        return True
     texts = [type(error).__name__, *(each for each in error.args if isinstance(each, str))]
     return any(map(REFUSAL.search, texts))
 
