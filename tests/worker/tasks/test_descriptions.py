@@ -30,7 +30,7 @@ def test_words_above_and_below_the_report_stay_and_so_does_a_persons_title(watch
     "change",
     [
         lambda body: "All in my own words.",
-        lambda body: body.replace("### Checks", "I doubt these.\n\n### Checks"),
+        lambda body: body.replace("### Where", "I doubt these.\n\n### Where"),
         lambda body: "Note " * 11_000 + "\n" + body,
         # As the first release wrote it. Nothing tells whether a person has written within that.
         lambda body: (
