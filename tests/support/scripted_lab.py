@@ -65,6 +65,7 @@ class Script:
     may_run: bool = True
     fixes: bool = False
     most_trials: int = 24
+    measured_commits: tuple = ()
     trials: list = field(default_factory=list)
     # The first-parent commits of each merged branch, by its tip, after the commit it forked from.
     branches: dict = field(default_factory=dict)

@@ -6,9 +6,12 @@ is in no virtual environment.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import site
 import sys
+from collections.abc import Collection
+from pathlib import Path
 
 # Hold the folder, and the environments that have a layer and so need none of this.
 FOLDER = "_OOMEDIC_INSTALLS"
@@ -27,6 +30,20 @@ def start() -> None:
     for library in dict.fromkeys((sys.platlibdir, "lib")):
         _put_first(f"{folder}/{library}/{version}/site-packages")
     sys.meta_path.insert(0, _PipWatcher(folder))
+
+
+def inventory(own: Collection[str]) -> list[str]:
+    """Returns what a need depends on outside the checkout, whose packages are `own`."""
+    names = {name.lower() for name in own}
+    found = {sys.version}
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            records = (name for name in os.listdir(folder) if name.endswith("-info"))  # noqa: PTH208
+            # The project's own version may be new at each commit.
+            found.update(name for name in records if name.partition("-")[0].lower() not in names)
+    with contextlib.suppress(OSError):
+        found.add(Path("/proc/driver/nvidia/version").read_text())
+    return sorted(found)
 
 
 def _put_first(packages: str) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 import pytest
 
-from oomedic_probe import holders, layout, output, session
+from oomedic_probe import holders, installs, layout, output, session
 from oomedic_probe.host import without_limit
 
 _LONGEST_TEXT = 100_000
@@ -36,7 +36,7 @@ def pytest_load_initial_conftests(early_config: Any) -> _Wrapper:
             started = current.scratch / layout.PYTEST_STARTED
             started.write_text(f"{output.identity(1)} {output.identity(2)}")
         early_config.pluginmanager.register(_Recorder(current), "oomedic-recorder")
-        current.journal.write("pytest")
+        current.journal.write("pytest", installed=installs.inventory(current.orders["packages"]))
         current.measure()
     yield
 

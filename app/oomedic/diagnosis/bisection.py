@@ -73,7 +73,8 @@ def _narrow(inquiry: Inquiry, worsening: Worsening, commits: Sequence[Commit]) -
         open_ = [i for i, commit in enumerate(commits[:-1]) if commit.sha not in untestable]
         if not open_:
             return _stopped(commits, "the test cannot be compared at the commits between")
-        index = min(open_, key=lambda i: abs(sums[i] - sums[-1] / 2))
+        measured = [i for i in open_ if commits[i].sha in inquiry.lab.measured_commits]
+        index = min(measured or open_, key=lambda i: abs(sums[i] - sums[-1] / 2))
         try:
             worse = worsening.is_worse(worsening.before, past.run("bisect", commits[index].sha))
         except InputError:

@@ -1,6 +1,6 @@
 """What a diagnosis may ask of a runner and of git. The core decides; a lab does."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -26,6 +26,10 @@ class Lab(Protocol):
 
     @property
     def trials(self) -> Sequence[Trial]: ...
+
+    @property
+    def measured_commits(self) -> Collection[str]:
+        """Returns the commits at which an earlier investigation's trial may spare a run."""
 
     def run(
         self,

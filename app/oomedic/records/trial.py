@@ -59,6 +59,8 @@ class Observation(Model):
     held_skips: tuple[str, ...] = ()
     # Evidence by kind ("log", "snapshot"), as paths relative to the trial's folder.
     files: dict[str, str] = Field(default_factory=dict)
+    # A digest of the Python, the installed packages and the driver. Empty if pytest did not start.
+    environment: str = ""
 
 
 class Trial(Observation):
@@ -76,6 +78,10 @@ class Trial(Observation):
     build_seconds: float = 0
     # Passed, with enough headroom.
     safe: bool = False
+    # A digest of all that the outcome depends on, if the trial may answer for a later one.
+    key: str = ""
+    # An earlier investigation ran it, and has its time and its files.
+    reused: bool = False
 
     @property
     def folder(self) -> str:

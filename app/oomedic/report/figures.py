@@ -139,5 +139,5 @@ def _trial_row(trial: Trial, beside: Sequence[Trial], links: Links) -> list[Line
         [wording.settings_text(trial)],
         [wording.outcome_text(trial)],
         *([figure or _ABSENT] for figure in figures),
-        [wording.duration(trial.seconds)],
+        ["run earlier" if trial.reused else wording.duration(trial.seconds)],
     ]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from datetime import timedelta
 from pathlib import Path
 
 from sqlalchemy import delete, select
@@ -15,6 +16,8 @@ from oomedic_service.store.evidence import redact_record, store_folder
 from oomedic_service.store.models import Bug, Investigation, InvestigationState, TrialRow
 
 UNFINISHED = (InvestigationState.QUEUED, InvestigationState.RUNNING)
+# No key covers a model's files or a data set, which change without notice.
+_REUSED_FOR = timedelta(days=14)
 
 
 def unfinished_investigation(
@@ -48,6 +51,25 @@ def store_trial(
     row.trial = record = redact_record(trial.model_dump(mode="json"), secrets)
     row.reason = record["reason"]
     session.add(row)
+
+
+def measured_before(session: Session, investigation: Investigation) -> list[Trial]:
+    """Returns the baselines and bisections that workers lately ran for the same bug."""
+    # A pull request's code ran beside its trials, and may have bent them.
+    earlier = select(Investigation.id).filter_by(
+        repository_id=investigation.repository_id,
+        bug_id=investigation.bug_id,
+        runner_kind="worker",
+        pr_number=None,
+        ref=None,
+    )
+    records = select(TrialRow.trial).where(
+        TrialRow.investigation_id.in_(earlier.where(Investigation.id < investigation.id)),
+        TrialRow.purpose.in_(("last_green", "bisect")),
+        TrialRow.created_at > now() - _REUSED_FOR,
+    )
+    found = session.scalars(records.order_by(TrialRow.id))
+    return [Trial.model_validate_json(json.dumps(record)) for record in found if record]
 
 
 def store_result(

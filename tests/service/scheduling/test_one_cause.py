@@ -2,7 +2,9 @@
 
 from contextlib import contextmanager
 
+from oomedic_service.bugs.actions import retry
 from oomedic_service.store.models import Bug, Investigation, TrialRow
+from oomedic_service.store.results import load_result
 from support.github import standin
 from support.pocket_project import ENGINE, LOGPROBS, SAMPLER, TESTS, WAIVES, Project
 from support.publishing import Publisher
@@ -111,6 +113,45 @@ def test_a_commit_that_breaks_seven_tests_is_looked_for_once_and_makes_one_threa
         watch.repo.merge(thread.number)
         work(watch)
         assert {(bug.state, bug.mitigated) for bug in watch.rows(Bug)} == {("fixed", False)}
+
+
+def test_a_baseline_and_a_bisection_serve_again_until_a_package_changes(tmp_path, monkeypatch):
+    installed = tmp_path / "packages" / "torch-2.13.0.dist-info"
+    installed.mkdir(parents=True)
+    monkeypatch.setenv("PYTHONPATH", str(installed.parent))
+    project = Project(tmp_path)
+    project.append(TESTS, FUNCTION.format(number=0))
+    project.append(".oomedic.toml", "[search]\nfixes = false\npasses = 1\n")
+    test = f"{FILE}::test_0"
+
+    def older_commits_run():
+        work(watch)
+        last = watch.rows(Investigation)[-1]
+        with watch.context.session() as session:
+            result = load_result(session.get(Investigation, last.id))
+        assert (result.verdict, result.culprit.commit) == ("regression", guilty)
+        older = [trial for trial in result.trials if trial.commit != result.commit]
+        assert {trial.purpose for trial in older} == {"last_green", "bisect"}
+        with watch.context.transaction() as session:
+            retry(session, session.get(Bug, last.bug_id), "maintainer")
+        return [not trial.reused and trial.seconds > 0 for trial in older]
+
+    with service(tmp_path, project) as watch:
+        watch.repo.finish_job("", conclusion="success")
+        guilty = project.change(ENGINE, "350 * MIB", "1000 * MIB")
+        project.append(ENGINE, "SPARE = 1\n")
+        watch.repo.push_from(project.path)
+        watch.fail(test)
+        assert all(older_commits_run())
+
+        for number in range(4):
+            project.append(ENGINE, f"LATER_{number} = 1\n")
+        watch.repo.push_from(project.path)
+        assert not any(older_commits_run())
+        assert "run earlier" in watch.repo.threads[0].body
+
+        installed.rename(installed.with_name("torch-2.14.0.dist-info"))
+        assert all(older_commits_run())
 
 
 def test_a_persons_fix_of_a_mitigated_leak_pays_the_debt(tmp_path):

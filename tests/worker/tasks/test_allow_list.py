@@ -19,7 +19,7 @@ OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
 PRIVATE = {
     "Device.uuid",
     *("Finding.after", "Finding.after_files", "Finding.excerpt", "Finding.stage"),
-    *("Finding.doubt", "Finding.invocation", "Trial.files"),
+    *("Finding.doubt", "Finding.invocation", "Trial.files", "Trial.key", "Trial.environment"),
 }
 
 

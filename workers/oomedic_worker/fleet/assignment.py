@@ -103,6 +103,9 @@ class _Run:
         log.info("investigating", extra={"test": job.test, "commit": job.commit})
         # Another worker of this machine may have died since this one started.
         end_orphans()
+        with self._context.session() as session:
+            row = session.get_one(Investigation, claim.subject_id)
+            measured = results.measured_before(session, row)
         try:
             investigate(
                 job,
@@ -111,6 +114,7 @@ class _Run:
                 self._runner,
                 on_trial=self._store_trial,
                 cancelled=self._should_stop,
+                measured=measured,
             )
         except Cancelled:
             if not self._cancelled:

@@ -4,7 +4,7 @@ It needs neither the database nor GitHub. `oomedic repair`, a worker and an Acti
 """
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,7 @@ def investigate(
     on_trial: Callable[[Trial], None] | None = None,
     cancelled: Callable[[], bool] | None = None,
     repeat: bool = False,
+    measured: Sequence[Trial] = (),
 ) -> Result | Verification:
     """Trials that `out` already holds are not run again, unless `repeat` and it is finished."""
     job = _resolved(job, repository)
@@ -64,7 +65,7 @@ def investigate(
     with open_copies(repository.resolve()) as copies:
         config = job.config or load_config(Tree(copies.path(job.commit)))
         with open_journal(out.resolve(), repeat=repeat) as journal:
-            station = Station(runner, meter, copies, journal, on_trial, cancelled)
+            station = Station(runner, meter, copies, journal, on_trial, cancelled, measured)
             lab = RunnerLab(job, config, station)
             require_waiver_files(lab.tree(), config)
             architectures = {f"sm{device.sm}" for device in meter.devices[:1] if device.sm}

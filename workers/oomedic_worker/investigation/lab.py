@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 
 from oomedic.config import Config
 from oomedic.diagnosis.lab import BudgetSpent, Thresholds
@@ -25,6 +26,9 @@ from oomedic_worker.investigation.processes.environment import lasting_variables
 from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.investigation.trial import Exposed, SetupError
 
+# Another release may measure differently.
+_RELEASE = version("oomedic")
+
 
 @dataclass(frozen=True)
 class Station:
@@ -36,6 +40,8 @@ class Station:
     journal: Journal
     on_trial: Callable[[Trial], None] | None = None
     cancelled: Callable[[], bool] | None = None
+    # What earlier investigations measured at older commits.
+    measured: Sequence[Trial] = ()
 
 
 class RunnerLab:
@@ -65,10 +71,12 @@ class RunnerLab:
             seconds_left=self._seconds_left,
             cancelled=station.cancelled,
         )
-        # With the question itself, this is all that a trial's answer depends on.
+        self._measured = {trial.key: trial for trial in station.measured if trial.key}
+        # With the question and the installed packages, this is all that an answer depends on.
+        kinds = [device.model_copy(update={"uuid": None}) for device in station.meter.devices]
         self._setting = (
             self._bench.ci_job.config_at(job.commit).tests,
-            (config.log_rules, config.pool, self.thresholds, job.platform, station.meter.devices),
+            (config.log_rules, config.pool, self.thresholds, job.platform, kinds),
             (station.runner.wrapper, station.runner.setup, lasting_variables(station.runner)),
         )
 
@@ -147,7 +155,10 @@ class RunnerLab:
         question = fingerprint(purpose, commit, tests, remedy, tree.diff(), self._setting)
         trial = station.journal.recall(number, question)
         if trial is None:
-            seen = self._observe(number, commit, tests, tree, rebuild=needs_rebuild(remedy))
+            key = self._key(commit, tests, tree)
+            reused = self._reuse(number, key)
+            rebuild = needs_rebuild(remedy)
+            seen = reused or self._observe(number, commit, tests, tree, rebuild=rebuild)
             if seen.outcome == "error" and number == 1:
                 # An unknown test or a wrong command is bad input, not a verdict.
                 self._collect(tests[-1], commit)
@@ -162,6 +173,8 @@ class RunnerLab:
                 settings=remedy.settings,
                 build_seconds=round(self._bench.builds.seconds, 3),
                 safe=seen.outcome == "passed" and roomy,
+                key=key if not reused and self._is_lasting(seen) else "",
+                reused=reused is not None,
             )
             self._bench.builds.seconds = 0
             station.journal.record(question, trial)
@@ -171,6 +184,10 @@ class RunnerLab:
         if trial.outcome == "timeout":
             self._seconds_left()
         return trial
+
+    @property
+    def measured_commits(self) -> set[str]:
+        return {trial.commit for trial in self._measured.values()}
 
     @property
     def has_fixer(self) -> bool:
@@ -187,6 +204,33 @@ class RunnerLab:
             lambda: run_fixer(
                 station.copies, commit, report, station.runner, log, station.cancelled
             ),
+        )
+
+    def _key(self, commit: str, tests: Sequence[str], tree: Tree) -> str:
+        """Returns a trial's key. The job's own commit always runs, and shows the environment."""
+        own = (trial.environment for trial in self.trials if trial.commit == self._job.commit)
+        environment = next(own, "")
+        if commit == self._job.commit or not environment:
+            return ""
+        return fingerprint(commit, tests, tree.diff(), self._setting, environment, _RELEASE)
+
+    def _reuse(self, number: int, key: str) -> Observation | None:
+        """Answers once: a check that asks again wants another sample."""
+        earlier = self._measured.pop(key, None)
+        if earlier is None:
+            return None
+        self._station.journal.begin(number)
+        seen = {name: getattr(earlier, name) for name in Observation.model_fields}
+        return Observation(**seen | {"seconds": 0, "files": {}})
+
+    def _is_lasting(self, seen: Observation) -> bool:
+        """Returns whether the code alone decided it, and no passing fault of the machine."""
+        memory = seen.memory
+        return (
+            seen.outcome in ("passed", "oom", "starved")
+            and memory is not None
+            and not (memory.incomplete or memory.foreign_code)
+            and memory.others_bytes <= self.thresholds.noise_floor
         )
 
     def _observe(

@@ -24,6 +24,7 @@ class Item:
 
 @dataclass
 class Session:
+    installed: list[str]
     # Every collected id, with whether it is judged. None if collection did not finish.
     collected: dict[str, bool] | None = None
     not_collected: list[Entry] = field(default_factory=list)
@@ -35,7 +36,7 @@ def read_session(journals: Sequence[Journal]) -> Session | None:
     pytests = [journal for journal in journals if journal.all("pytest")]
     if not pytests:
         return None
-    session = Session()
+    session = Session(pytests[-1].all("pytest")[0]["installed"])
     for entry in pytests[-1].entries:
         match entry["event"]:
             case "collected":

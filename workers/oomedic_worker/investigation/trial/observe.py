@@ -13,6 +13,7 @@ from oomedic.memory.record import MemoryRecord
 from oomedic.records.trial import CaseRun, Observation
 from oomedic.redaction import mask_secrets
 from oomedic.sizes import MIB, format_size
+from oomedic_worker.investigation.journal import fingerprint
 from oomedic_worker.investigation.meters.journals import Entry, Journal, read_journals
 from oomedic_worker.investigation.meters.meter import Reading, Run, Watch
 from oomedic_worker.investigation.processes import Ending
@@ -91,6 +92,7 @@ def observe(
         memory=memory,
         held_skips=tuple(sorted({e["key"] for each in journals for e in each.all("held_skip")})),
         files=files,
+        environment=fingerprint(session.installed) if session else "",
     )
 
 

@@ -29,7 +29,7 @@ _AS_STORED = {
     "switch_allocator",
     "Diff": "origin patch summary may_undo",
     "Observation": "outcome seconds cases finding memory held_skips error_type build_seconds",
-    "Trial": "number purpose commit tests remedy settings safe",
+    "Trial": "number purpose commit tests remedy settings safe reused",
     "CaseRun": "outcome",
     "Finding": "kind line rule test rank device",
     "MemoryRecord": "meter others devices engine timeline steps sites rises holders beside "
