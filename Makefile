@@ -7,6 +7,9 @@ ENGINES_PYTHON ?= .venv-engines/bin/python
 ENGINES := $(if $(filter .venv-engines/%,$(ENGINES_PYTHON)),.venv-engines/.installed)
 WITH_ENGINES := OOMEDIC_TEST_CUDA_PYTHON=$(abspath $(ENGINES_PYTHON))
 
+# The tests and the demo start hundreds of Pythons, each of which would compile everything again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo demo-vllm test test-models test-engines lint soak
 
 demo: .venv/.product
