@@ -1,6 +1,6 @@
 """Finds the commit that made a trial worse. Regressions, leaks and residue all use it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -23,8 +23,8 @@ class Worsening:
     after: Trial
     # Whether the second of two trials has the fault that the first has not. None if it cannot tell.
     is_worse: Callable[[Trial, Trial], bool | None]
-    # The files through which the memory was allocated.
-    suspects: Collection[str] = ()
+    # The files through which the memory was allocated, innermost first.
+    suspects: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,10 @@ class Guilt:
 
 
 def likeliest_commit(inquiry: Inquiry, worsening: Worsening) -> Commit | None:
-    """Returns the only commit of several that touches a suspect file. That proves nothing."""
+    """Returns the one commit that touches the innermost changed suspect. That proves nothing."""
     commits = inquiry.history.commits_between(worsening.good, inquiry.job.commit)
-    likely = [commit for commit in commits if _weight(commit, worsening) > 1]
+    touching = ([each for each in commits if path in each.paths] for path in worsening.suspects)
+    likely: list[Commit] = next(filter(None, touching), [])
     return likely[0] if len(commits) > 1 == len(likely) == len(likely[0].parents) else None
 
 

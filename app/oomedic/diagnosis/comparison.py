@@ -64,9 +64,10 @@ def shrunk(before: Trial, after: Trial, noise_floor: int) -> tuple[Shift, ...]:
     )
 
 
-def suspect_files(shifts: Sequence[Shift], trial: Trial) -> frozenset[str]:
+def suspect_files(shifts: Sequence[Shift], trial: Trial) -> tuple[str, ...]:
     """Returns the repository's files on the grown stacks, or else on the refused one."""
     stacks = [shift.stack for shift in shifts]
     if not stacks and trial.memory:
         stacks = [trial.memory.refused_stack]
-    return frozenset(frame.path for stack in stacks for frame in stack if frame.in_repository)
+    paths = (frame.path for stack in stacks for frame in stack if frame.in_repository)
+    return tuple(dict.fromkeys(paths))

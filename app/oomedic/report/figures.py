@@ -16,6 +16,7 @@ from oomedic.sizes import format_size
 _ABSENT = "·"
 # A reader takes silence about these two for an all-clear.
 _ALWAYS_SHOWN: tuple[CheckName, ...] = ("leak", "regression")
+_NOT_REACHED = "The investigation ended before this check."
 _NEED = "The need is all that the test holds beside its KV pool, which takes what is left."
 
 
@@ -106,7 +107,7 @@ def shown_checks(result: Result | Verification) -> list[Check]:
     """Returns the checks that were made or mattered."""
     checks = {check.name: check for check in result.checks if check.cause != NOT_MADE}
     for name in _ALWAYS_SHOWN if isinstance(result, Result) else ():
-        checks.setdefault(name, Check(name=name, state="not_checked", detail=""))
+        checks.setdefault(name, Check(name=name, state="not_checked", detail=_NOT_REACHED))
     return list(checks.values())
 
 

@@ -55,7 +55,7 @@ def refusal(session: Session, waiver: WaiverRow) -> str | None:
         return f"A person has stopped this test's bug, {bug.id}. Retry it there."
     failed_there = place.platform in {each.platform for each in failures}
     if known and failed_there and rounds.active(session, bug) is None:
-        return f"This test has an open bug, {bug.id}. Retry it there."
+        return f"This test has an open bug; press Retry on bug {bug.id}."
     return None
 
 
