@@ -67,7 +67,12 @@ class Recorded:
     def copy(self, target, test=GREEDY_TEST, **changes):
         """With `changes` to the result. The patch's file follows its `patch`."""
         shutil.copytree(self.result(test), target)
-        result = read_result(target).model_copy(update=changes)
+        result = read_result(target)
+        moved = {"commit": changes.get("commit", result.commit)}
+        trials = (
+            t.model_copy(update=moved) if t.commit == result.commit else t for t in result.trials
+        )
+        result = result.model_copy(update={"trials": tuple(trials)} | changes)
         (target / RESULT_FILE).write_text(result.model_dump_json())
         (target / PATCH_FILE).unlink()
         if patch := getattr(result, "patch", None):

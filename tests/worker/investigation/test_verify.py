@@ -38,7 +38,8 @@ def test_a_lowered_fraction_is_tuning_only(project):
     result = verify(project, LONG, base)
     assert result.judgement == "tuning_only"
     assert [(change.old, change.new) for change in result.changes] == [(0.95, 0.6)]
-    assert result.trial(result.control_trial).outcome == "oom"
+    # With its one change undone the head is the base, which need not run again.
+    assert [(t.purpose, t.outcome) for t in result.trials] == [("base", "oom"), ("head", "passed")]
 
 
 def test_a_lowered_fraction_over_a_leak_is_still_leaking(project):

@@ -61,12 +61,7 @@ def test_a_dispatched_run_ends_in_a_pull_request(tmp_path, recorded, enterprise)
         pass_time(watch, hours=1)
         assert watch.bug().state == "running"
         planted = {"report.html": "<script>", "trials/01/snapshot.pickle": "x", "../escaped": "x"}
-        ran = read_result(recorded.result())
-        trials = tuple(
-            trial.model_copy(update={"commit": tip}) if trial.commit == ran.commit else trial
-            for trial in ran.trials
-        )
-        artifact = recorded.artifact(planted, commit=tip, failed=tip, trials=trials, changes=())
+        artifact = recorded.artifact(planted, commit=tip, failed=tip, changes=())
         watch.repo.finish_run(run, artifacts={ARTIFACT_NAME: artifact})
         watch.settle(skip_waits=1)
 

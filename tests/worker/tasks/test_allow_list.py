@@ -52,9 +52,8 @@ def test_a_new_field_is_private(recorded):
 
 def test_a_plain_result_loses_none_of_its_evidence(recorded):
     stored = read_result(recorded.result())
-    kept = {
-        "trials": {"__all__": {"files": True, "finding": {"excerpt", "message"}, "reason": True}}
-    }
+    private = dict.fromkeys(("files", "reason", "key", "environment"), True)
+    kept = {"trials": {"__all__": private | {"finding": {"excerpt", "message"}}}}
     published = publishable(stored, ())
     assert published.model_dump(exclude=kept) == stored.model_dump(exclude=kept)
     assert "CUDA out of memory. Tried to allocate" in published.trials[0].reason

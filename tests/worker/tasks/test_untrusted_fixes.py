@@ -23,10 +23,11 @@ file.write_text(file.read_text().replace(line, line + "            del self.rece
 
 @pytest.fixture(scope="module")
 def repaired(tmp_path_factory):
-    """A leak as old as its test, so that there is no commit to revert."""
+    """A leak as old as the repository, so that there is no commit to revert."""
     project = Project(tmp_path_factory.mktemp("fixer"))
     project.make_leak()
-    commit = project.change(TESTS, "def test_logprobs():\n", "def test_logprobs():\n    print()\n")
+    commit = project.git("commit-tree", "HEAD^{tree}", "-m", "Add the engine")
+    project.git("reset", "--hard", commit)
     job = Job(test=LOGPROBS, commit=commit, config=load_config(Tree(project.path)))
     runner = RUNNER.model_copy(update={"fixer": (sys.executable, "-c", FIXER)})
     return project, job, investigate(job, project.path, project.out, runner)
