@@ -120,14 +120,6 @@ def _delivery(hub: "StandIn", request: Request, number: str) -> Response:
     )
 
 
-@routes.on("POST", "/app/hook/deliveries/{number#}/attempts")
-def _redeliver(hub: "StandIn", request: Request, number: str) -> Response:
-    delivery = _find(hub, request, number)
-    delivery.attempted = True
-    hub.send(delivery)
-    return answer({}, 202)
-
-
 @routes.on("POST", "/app-manifests/{code}/conversions")
 def _convert(hub: "StandIn", request: Request, code: str) -> Response:
     manifest = hub.manifests.pop(code, None)

@@ -99,9 +99,6 @@ class GitHub:
         _, delivery = self._credentials.as_app("GET", f"/app/hook/deliveries/{delivery_id}")
         return dict(delivery["request"]["payload"] or {})
 
-    def redeliver(self, delivery_id: int) -> None:
-        self._credentials.as_app("POST", f"/app/hook/deliveries/{delivery_id}/attempts")
-
     def new_app_url(self, organization: str | None = None) -> str:
         """Where a browser posts an App's manifest."""
         owner = f"/organizations/{quote(organization, safe='')}" if organization else ""

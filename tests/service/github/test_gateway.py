@@ -267,7 +267,7 @@ def test_finds_the_deliveries_that_never_arrived(hub, as_app, github, hosted):
     hub.on_delivery = lambda delivery: 202
     for _ in range(120):
         hosted.finish_job(None, run=lost.run)
-    as_app.redeliver(resent.delivery.id)
+    hub.send(resent.delivery)
 
     (missed,) = as_app.missed_deliveries(start)
     assert missed.guid == lost.delivery.guid
