@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# Many tests wait for another process, so a third worker pays on two cores too.
+PARALLEL := $(BIN)/python -m pytest -n 3 --dist worksteal
 
 # A Python with PyTorch's CUDA build and vLLM. Name your own, and nothing is installed.
 ENGINES_PYTHON ?= .venv-engines/bin/python
@@ -10,13 +12,16 @@ WITH_ENGINES := OOMEDIC_TEST_CUDA_PYTHON=$(abspath $(ENGINES_PYTHON))
 # The tests and the demo start hundreds of Pythons, each of which would compile everything again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-vllm test test-models test-engines lint soak
+.PHONY: demo demo-vllm test test-faults test-models test-engines lint soak
 
 demo: .venv/.product
 	$(BIN)/oomedic demo $(ARGS)
 
 test: .venv/.tools
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PARALLEL) --ignore tests/faults $(ARGS)
+
+test-faults: .venv/.tools
+	$(PARALLEL) tests/faults $(ARGS)
 
 test-models: .venv-models/.installed .venv/.tools
 	OOMEDIC_TEST_PYTHON=$(abspath .venv-models/bin/python) $(BIN)/python -m pytest $(or $(ARGS),tests/models)
