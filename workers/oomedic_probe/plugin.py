@@ -37,6 +37,7 @@ def pytest_load_initial_conftests(early_config: Any) -> _Wrapper:
             started.write_text(f"{output.identity(1)} {output.identity(2)}")
         early_config.pluginmanager.register(_Recorder(current), "oomedic-recorder")
         current.journal.write("pytest", installed=installs.inventory(current.orders["packages"]))
+        current.collecting = True
         current.measure()
     yield
 
@@ -101,6 +102,7 @@ class _Recorder:
         last = len(self._session.orders["tests"]) - 1
         items = [[self._id(item), self._position(item) == last] for item in session.items]
         self._session.journal.write("collected", items=items)
+        self._session.collecting = False
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:

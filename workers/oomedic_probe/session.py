@@ -86,6 +86,8 @@ class Session:
         self._pid = os.getpid()
         self._lock = _thread.allocate_lock()
         self._finished = False
+        # Whether this is pytest, and no test has begun.
+        self.collecting = False
         self._presence: Presence | None = None
         self.journal = Journal(self.scratch)
         command = getattr(sys, "orig_argv", None) or getattr(sys, "argv", [])

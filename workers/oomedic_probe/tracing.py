@@ -2,7 +2,8 @@
 
 Importing PyTorch makes ten times the allocations of a typical test, and none of interest. The
 pause must not lose a free of the test's memory. So it needs a process without other threads, it
-begins after a collection of the young garbage, and it is lifted for each full collection.
+begins after a collection of the young garbage, and it is lifted for each full collection. That
+takes a tenth of a second each time, so it is spared while pytest is still collecting its tests.
 """
 
 from __future__ import annotations
@@ -124,7 +125,7 @@ class Tracer:
                 return
             alone = _thread._count() <= 1  # The one is the probe's.
             if phase == "start":
-                if info["generation"] == 2:
+                if info["generation"] == 2 and not self._session.collecting:
                     self._resume()
             elif self._tracker and alone and (lock := _lock_of_import(sys._getframe().f_back)):
                 self._importing = _thread.get_ident(), weakref.ref(lock, self._on_imported)
