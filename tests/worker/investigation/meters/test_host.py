@@ -19,6 +19,24 @@ def run():
 """
 
 
+def test_a_spike_between_a_marks_reading_and_its_end_is_the_peak(tmp_path):
+    source = """
+    import engine
+    from oomedic_probe import session
+    def test_it(monkeypatch):
+        journal = session.start().journal
+        def write(*event, **fields):
+            monkeypatch.undo()
+            engine.run()
+            journal.write(*event, **fields)
+        monkeypatch.setattr(journal, "write", write)
+        time.sleep(0.5)
+    """
+    project = Project(tmp_path, source, engine=SPIKE)
+    peak = project.run().memory.peak_bytes
+    assert peak == pytest.approx(int(project.read("peak")), abs=CLOSE)
+
+
 @pytest.mark.parametrize(
     "body",
     [

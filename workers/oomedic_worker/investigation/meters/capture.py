@@ -202,12 +202,15 @@ def _points(reader: _Reader, capacity: int, started: float) -> list[_Point]:
     spans = [span for span in reader.spans if "data" in span[0]]
     points: list[_Point] = []
     difference = 0
-    for (earlier, _, _), (mark, opened, closed) in pairwise([*spans[:1], *spans]):
+    for number, (mark, opened, closed) in enumerate(spans):
+        earlier, later = spans[max(number - 1, 0)][0], spans[min(number + 1, len(spans) - 1)][0]
         # The test ran on while VmData was read, so the difference is known only to a range.
         during = heap[opened : closed + 1]
         low, high = mark["data"] - max(during), mark["data"] - min(during)
         difference = min(max(difference, low), high)
-        ceiling = mark["peak"] - min(each["size"] - each["data"] for each in (earlier, mark))
+        # A spike in that time may have come after the reading, and then only the next one has it.
+        peak = (later if closed > opened else mark)["peak"]
+        ceiling = peak - min(each["size"] - each["data"] for each in (earlier, mark))
         untraced = not points or not mark["traced"] or earlier["capture"] != mark["capture"]
         seconds = mark["time"] - started
         points.append(_Point(closed, seconds, difference, min(ceiling, capacity), untraced))
