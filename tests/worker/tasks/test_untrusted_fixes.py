@@ -10,7 +10,7 @@ from oomedic.records.job import Job
 from oomedic.tree import Tree
 from oomedic_worker.investigation.investigate import investigate
 from oomedic_worker.tasks.actions.vetting import vetted
-from support.pocket_project import LOGPROBS, RUNNER, SAMPLER, TESTS, Project
+from support.pocket_project import LOGPROBS, RUNNER, SAMPLER, Project
 
 FIXER = f"""
 import pathlib, sys

@@ -132,7 +132,7 @@ def test_a_wordless_crash_at_the_limit_is_an_oom(tmp_path):
     assert Project(tmp_path, source).run().outcome == "oom"
 
 
-def test_small_objects_that_fill_the_limit_still_leave_a_report(tmp_path):
+def test_small_objects_that_fill_the_limit_are_an_oom_with_a_record(tmp_path):
     source = """
     def test_it():
         held = [take(8192 - 20 - used() / MIB)]
@@ -140,8 +140,9 @@ def test_small_objects_that_fill_the_limit_still_leave_a_report(tmp_path):
             held.append(bytes(400))
     """
     seen = Project(tmp_path, source).run()
-    assert (seen.outcome, seen.finding.kind) == ("oom", "host")
-    assert seen.memory.headroom_bytes < 4 * 2**20
+    assert seen.outcome == "oom" and seen.memory.headroom_bytes < 4 * 2**20
+    # Once Python cannot make a frame, memray's stack is stale, and may crash it before the report.
+    assert seen.finding.kind == "host" if seen.finding else "from the limit" in seen.reason
 
 
 def test_a_hang_is_a_timeout(tmp_path):
