@@ -12,15 +12,16 @@ WITH_ENGINES := OOMEDIC_TEST_CUDA_PYTHON=$(abspath $(ENGINES_PYTHON))
 # The tests and the demo start hundreds of Pythons, each of which would compile everything again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-vllm test test-faults test-models test-engines lint soak
+.PHONY: demo demo-vllm test test-fleet test-models test-engines lint soak
 
 demo: .venv/.product
 	$(BIN)/oomedic demo $(ARGS)
 
 test: .venv/.tools
-	$(PARALLEL) --ignore tests/faults $(ARGS)
+	$(PARALLEL) --ignore tests/faults -m "not fleet" $(ARGS)
 
-test-faults: .venv/.tools
+test-fleet: .venv/.tools
+	$(PARALLEL) --ignore tests/faults -m fleet $(ARGS)
 	$(PARALLEL) tests/faults $(ARGS)
 
 test-models: .venv-models/.installed .venv/.tools
