@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 from oomedic.config import Config
 from oomedic.diagnosis.lab import BudgetSpent, Thresholds
@@ -26,8 +26,8 @@ from oomedic_worker.investigation.processes.environment import lasting_variables
 from oomedic_worker.investigation.runner import Runner
 from oomedic_worker.investigation.trial import Exposed, SetupError
 
-# Another release may measure differently.
-_RELEASE = version("oomedic")
+# Another release may measure differently. A checkout that is not installed has none.
+_RELEASE = {each.version for each in distributions(name="oomedic")}
 
 
 @dataclass(frozen=True)
