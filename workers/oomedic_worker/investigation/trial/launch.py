@@ -204,7 +204,9 @@ class Launch:
         """Names an earlier test by its file, as pytest runs nothing if one id is not found."""
         root = self.checkout / self.config.tests.root
         files = (test.partition("::")[0] for test in tests[:-1])
-        return [*dict.fromkeys(file for file in files if (root / file).is_file()), tests[-1]]
+        named = [*dict.fromkeys(file for file in files if (root / file).is_file())]
+        # Given a file and one of its tests, pytest 8.0 collects only that test.
+        return named if tests[-1].partition("::")[0] in named else [*named, tests[-1]]
 
     def _give_orders(self, tests: Sequence[str]) -> None:
         (self.scratch / layout.PROCESSES).mkdir()
